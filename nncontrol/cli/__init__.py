@@ -1,0 +1,1 @@
+"""The ``nncontrol`` command."""

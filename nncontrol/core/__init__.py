@@ -1,0 +1,1 @@
+"""Protocols, signals and the result of a run."""

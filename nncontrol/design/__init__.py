@@ -1,0 +1,1 @@
+"""Operating points, margins, PID tuning and teaching a GRNN."""

@@ -1,0 +1,1 @@
+"""Function approximation that knows nothing of control."""

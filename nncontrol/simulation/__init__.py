@@ -1,0 +1,1 @@
+"""The closed loop, and its Gymnasium and python-control adapters."""
