@@ -1,0 +1,224 @@
+"""B-spline bases: one axis, and sums of tensor products of axes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from itertools import combinations_with_replacement
+from math import factorial, prod
+
+import numpy as np
+from scipy import sparse
+
+from nncontrol.core.arrays import Array, pack
+from nncontrol.core.errors import NNControlError
+from nncontrol.networks.splines import kernels
+
+MAX_WEIGHTS = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """The B-splines of one variable.
+
+    Attributes
+    ----------
+    column : int
+        Which variable.
+    knots : array
+        The low end of the range, the inner knots in order, and the high end.
+    degree : int
+        1 is piecewise linear and 3 is cubic.
+    reach : float
+        At a distance e outside the range a spline continues as s + s′ e / √(1 + (e/R)²), where R is ``reach``
+        times the range: along its tangent at first, and bounded for ever. Zero holds the end value.
+    """
+
+    column: int
+    knots: Array
+    degree: int = 3
+    reach: float = 0.0
+
+    @property
+    def size(self) -> int:
+        return len(self.knots) - 1 + self.degree
+
+    @cached_property
+    def polynomials(self) -> Array:
+        """(span, active function, power), highest power first, in the distance from the span's start.
+
+        This is the Cox–de Boor recurrence, applied once to coefficients instead of at every point.
+        """
+        degree, start = self.degree, self.knots[:-1]
+        padded = np.pad(self.knots, degree, mode="edge")
+        span = degree + np.arange(len(start))
+        table = np.zeros((len(start), degree + 1, degree + 1))
+        table[:, 0, -1] = 1.0
+        for level in range(1, degree + 1):
+            lower, table = table, np.zeros_like(table)
+            for function in range(level):
+                left, right = padded[span + function + 1 - level], padded[span + function + 1]
+                share = lower[:, function] / np.where(right > left, right - left, np.inf)[:, None]
+                times_offset = np.roll(share, -1, axis=1)
+                table[:, function] += (right - start)[:, None] * share - times_offset
+                table[:, function + 1] += (start - left)[:, None] * share + times_offset
+        return table
+
+    def gram(self, derivative: int) -> sparse.csr_array:
+        """∫ sᵢ⁽ᵈ⁾ sⱼ⁽ᵈ⁾ over the range, taken as [0, 1]."""
+        width, extent, lengths = self.degree + 1, self.knots[-1] - self.knots[0], np.diff(self.knots)
+        nodes, masses = np.polynomial.legendre.leggauss(width)
+        rising = np.polynomial.polynomial.polyder(self.polynomials[..., ::-1], derivative, extent, axis=2)
+        powers = (lengths[:, None] * (nodes + 1) / 2)[..., None] ** np.arange(rising.shape[2])
+        heights = np.einsum("sfp,snp->sfn", rising, powers)
+        blocks = np.einsum("sfn,sgn,n,s->sfg", heights, heights, masses / 2, lengths / extent)
+        span, row, column = np.indices(blocks.shape).reshape(3, -1)
+        return sparse.csr_array((blocks.ravel(), (span + row, span + column)), shape=(self.size, self.size))
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """The functions 1 and (z − centre)/half-range if ``linear``, then each term's tensor product.
+
+    Attributes
+    ----------
+    low, high : array
+        The range of each variable.
+    axes : tuple of Axis
+    terms : tuple of tuples
+        Each lists positions in ``axes``, of different variables. Its last axis varies fastest.
+    linear : bool
+    """
+
+    low: Array
+    high: Array
+    axes: tuple[Axis, ...] = ()
+    terms: tuple[tuple[int, ...], ...] = ()
+    linear: bool = True
+
+    def __post_init__(self) -> None:
+        refuse_large(self.size)
+
+    @cached_property
+    def starts(self) -> list[int]:
+        """Where each term's weights start, and where the last one's end."""
+        starts = [1 + len(self.low) if self.linear else 0]
+        for term in self.terms:
+            starts.append(starts[-1] + prod(self.axes[axis].size for axis in term))
+        return starts
+
+    @property
+    def size(self) -> int:
+        """The number of functions."""
+        return self.starts[-1]
+
+    @property
+    def active(self) -> int:
+        """The number of functions that an evaluation touches."""
+        return self.starts[0] + sum(prod(self.axes[axis].degree + 1 for axis in term) for term in self.terms)
+
+    @cached_property
+    def packed(self) -> Array:
+        """The basis as the kernels read it."""
+        linear = pack((self.low + self.high) / 2, 2 / (self.high - self.low)) if self.linear else pack()
+        width = max((axis.degree + 1 for axis in self.axes), default=0)
+        header = (
+            len(self.low),
+            len(linear) // 2,
+            len(self.axes),
+            len(self.terms),
+            self.size,
+            self.active,
+            width,
+        )
+        tables = [pack(axis.knots, axis.polynomials) for axis in self.axes] + [pack(t) for t in self.terms]
+        rows = kernels.AXIS_ROW * len(self.axes) + kernels.TERM_ROW * len(self.terms)
+        places = np.cumsum([kernels.HEADER + len(linear) + rows, *map(len, tables)])
+        axis_rows = [
+            (axis.column, axis.degree, len(axis.knots) - 1, axis.reach * np.ptp(axis.knots), place)
+            for axis, place in zip(self.axes, places, strict=False)
+        ]
+        term_rows = list(zip(self.starts, map(len, self.terms), places[len(self.axes) :], strict=False))
+        return pack(header, linear, axis_rows, term_rows, *tables)
+
+    def check(self, points: Array) -> Array:
+        """``points`` as the kernels need them, which check no bounds."""
+        if points.ndim != 2 or points.shape[1] != len(self.low):
+            raise NNControlError(f"the points have shape {points.shape}; give {len(self.low)} columns")
+        return np.require(points, float, ["C", "W"])
+
+    def design(self, points: Array) -> sparse.csr_array:
+        """The matrix S: every function at every row of ``points``."""
+        rows, active = len(points), self.active
+        indices, values = np.empty((rows, active), np.int64), np.empty((rows, active))
+        kernels.activate_rows(self.packed, self.check(points), indices, values)
+        pointers = active * np.arange(rows + 1)
+        return sparse.csr_array((values.ravel(), indices.ravel(), pointers), shape=(rows, self.size))
+
+    def roughness(self, order: int = 2) -> sparse.csr_array:
+        """R such that wᵀRw = Σ ∫ (‖∇ᵒʳᵈᵉʳ s‖² + s²) over the terms s, with each range taken as [0, 1].
+
+        The linear part is free. The s² leaves all that is linear to it, so a large penalty gives the linear
+        model. The order is lowered for a term whose degree is below it.
+        """
+        blocks = [sparse.csr_array((self.starts[0],) * 2)]
+        for term in self.terms:
+            axes = [self.axes[axis] for axis in term]
+            reached = min(order, *(axis.degree for axis in axes))
+            grams = [[axis.gram(derivative) for derivative in range(reached + 1)] for axis in axes]
+            block = reduce(sparse.kron, [gram[0] for gram in grams])
+            for chosen in combinations_with_replacement(range(len(axes)), reached):
+                counts = [chosen.count(position) for position in range(len(axes))]
+                factors = [gram[count] for gram, count in zip(grams, counts, strict=True)]
+                block = block + reduce(sparse.kron, factors) * factorial(reached) / prod(
+                    map(factorial, counts)
+                )
+            blocks.append(block)
+        return sparse.csr_array(sparse.block_diag(blocks))
+
+
+def refuse_large(size: int) -> None:
+    """Refuse a basis by its count of functions, before anything is allocated for it."""
+    if size > MAX_WEIGHTS:
+        raise NNControlError(
+            f"this basis needs {size:,} weights and the limit is {MAX_WEIGHTS:,}: a tensor product grows "
+            "exponentially with its inputs. Use fewer knots or inputs, or additive and pairwise splines: "
+            "BSNN(interactions=2), or BSRNN() with its default training"
+        )
+
+
+def span_of(points: Array) -> tuple[Array, Array]:
+    """Each column's least and greatest value. A column that is constant is given a range around it."""
+    low, high = points.min(axis=0), points.max(axis=0)
+    level = np.maximum(np.abs(low), np.abs(high))
+    margin = np.where(high - low > 1e-12 * level, 0.0, np.maximum(level, 1.0))
+    return low - margin, high + margin
+
+
+def tensor_basis(knots: Sequence[Array], degree: int, reach: float = 0.0) -> Basis:
+    """The product of one axis for each variable, with no linear part. ``knots`` include the ends."""
+    axes = tuple(Axis(column, each, degree, reach) for column, each in enumerate(knots))
+    low, high = np.array([(each[0], each[-1]) for each in knots]).T
+    return Basis(low, high, axes, (tuple(range(len(axes))),), linear=False)
+
+
+def additive_basis(
+    low: Array,
+    high: Array,
+    singles: Iterable[int] = (),
+    pairs: Iterable[tuple[int, int]] = (),
+    knots: int = 12,
+    pair_knots: int = 2,
+    reach: float = 1.0,
+) -> Basis:
+    """A linear part, a cubic spline of each of ``singles``, and a cubic surface for each of ``pairs``.
+
+    ``knots`` and ``pair_knots`` count evenly spaced inner knots. The splines are bounded everywhere, so far
+    from the data the slope is that of the linear part. Surfaces reach a quarter as far as curves.
+    """
+    singles, pairs = list(singles), list(pairs)
+    paired = sorted({column for pair in pairs for column in pair})
+    axes = [Axis(int(c), np.linspace(low[c], high[c], knots + 2), 3, reach) for c in singles]
+    axes += [Axis(int(c), np.linspace(low[c], high[c], pair_knots + 2), 3, reach / 4) for c in paired]
+    terms: list[tuple[int, ...]] = [(axis,) for axis in range(len(singles))]
+    terms += [tuple(len(singles) + paired.index(column) for column in pair) for pair in pairs]
+    return Basis(low, high, tuple(axes), tuple(terms))
