@@ -1,0 +1,126 @@
+"""From stamped rows to evenly sampled recordings."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nncontrol.core.arrays import Array
+from nncontrol.core.errors import NNControlError
+
+LONGEST_GAP = 4.5  # in sample periods; a longer one ends the recording
+FEWEST_ROWS = 10
+_EVEN = 0.05  # stamps this close to a grid, in periods, differ from it only by rounding
+_DT_TOLERANCE = 0.25
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """Recordings on a grid of ``dt`` seconds, and what was done to get them."""
+
+    recordings: list[Array]
+    dt: float
+    notes: list[str]
+
+
+def resample(source: str, rows: NDArray[np.int64], time: Array, values: Array, dt: float | None) -> Sampled:
+    """Split at gaps and at runs of empty cells, and put each part on one even grid.
+
+    ``rows`` are the numbers by which messages name the rows. NaN marks an empty cell.
+    """
+    _check_order(source, rows[np.isfinite(time)], time[np.isfinite(time)])
+    kept = np.flatnonzero(np.isfinite(time) & np.isfinite(values).all(axis=1))
+    notes = []
+    if len(kept) < len(time):
+        first = np.setdiff1d(np.arange(len(time)), kept)[0]
+        notes.append(
+            f"Rows with empty cells: {len(time) - len(kept)}, from row {rows[first]}. A lone one is "
+            "interpolated and a run of them ends the recording."
+        )
+    rows, time, values = rows[kept], time[kept], values[kept]
+    _check_length(source, len(time))
+    steps = np.diff(time)
+    if not steps.any():
+        raise NNControlError(f"{source}: the time never changes; remove that column and give dt")
+    tick = float(np.median(steps[steps > 0]))
+    empty_run = (np.diff(kept) > 2) & (steps > 2.5 * tick)
+    cuts = np.flatnonzero((steps > LONGEST_GAP * tick) | empty_run) + 1
+    parts = [part for part in np.split(np.arange(len(time)), cuts) if len(part) >= FEWEST_ROWS]
+    _check_length(source, max(map(len, parts), default=0), " between gaps")
+    if len(cuts):
+        listed = ", ".join(map(str, rows[cuts[:5]])) + (", ..." if len(cuts) > 5 else "")
+        notes.append(f"Gaps before row {listed} split the log into {len(parts)} recordings.")
+    if dropped := len(time) - sum(map(len, parts)):
+        notes.append(f"Left out {dropped} rows in stretches of under {FEWEST_ROWS}.")
+
+    pieces = [_without_repeats(source, rows[p], time[p], values[p], tick, notes) for p in parts]
+    period = _choose_period(source, [stamps for stamps, _ in pieces], dt)
+    uneven = [not _on_grid(stamps, period) for stamps, _ in pieces]
+    if any(uneven):
+        notes.append(f"The stamps are uneven: resampled to {period:g} s by linear interpolation.")
+    recordings = [
+        _interpolate(*piece, period) if needed else piece[1]
+        for piece, needed in zip(pieces, uneven, strict=True)
+    ]
+    return Sampled(recordings, period, notes)
+
+
+def _check_order(source: str, rows: NDArray[np.int64], time: Array) -> None:
+    backwards = np.diff(time) < 0
+    if backwards.any():
+        k = int(backwards.argmax())
+        raise NNControlError(
+            f"{source}, row {rows[k + 1]}: time runs backwards by {time[k] - time[k + 1]:g} s; "
+            "sort the rows, or put each recording in its own file"
+        )
+
+
+def _check_length(source: str, length: int, where: str = "") -> None:
+    if length < FEWEST_ROWS:
+        raise NNControlError(
+            f"{source} has too few rows: under {FEWEST_ROWS} complete ones{where}; record for longer"
+        )
+
+
+def _without_repeats(
+    source: str, rows: NDArray[np.int64], time: Array, values: Array, tick: float, notes: list[str]
+) -> tuple[Array, Array]:
+    """Strictly rising stamps. A stamp repeats when a row was written twice, or when stamps were rounded."""
+    fresh = np.append(True, (np.diff(time) > 0) | np.diff(values, axis=0).any(axis=1))
+    if np.all(np.diff(time[fresh]) > 0):
+        if not fresh.all():
+            notes.append(f"Left out {np.sum(~fresh)} rows written twice, first row {rows[fresh.argmin()]}.")
+        return time[fresh], values[fresh]
+    repeat = rows[1 + np.argmin(np.diff(time))]
+    line = np.polynomial.Polynomial.fit(np.arange(len(time)), time, 1)(np.arange(len(time)))
+    if np.abs(time - line).max() > 3 * tick:
+        raise NNControlError(
+            f"{source}, row {repeat}: the time repeats with other values; export more digits, "
+            "or remove the time column and give dt"
+        )
+    notes.append(f"The stamps are rounded (row {repeat} repeats one): the rows are taken as evenly spaced.")
+    return line, values
+
+
+def _choose_period(source: str, stamps: list[Array], dt: float | None) -> float:
+    longest = max(stamps, key=len)
+    period = float((longest[-1] - longest[0]) / (len(longest) - 1))
+    if not _on_grid(longest, period):
+        period = float(np.median(np.diff(longest)))
+    if dt is None:
+        return float(f"{period:.9g}")
+    if abs(dt / period - 1) > _DT_TOLERANCE:
+        raise NNControlError(
+            f"{source}: the time column steps by {period:g} s but dt is {dt:g}; "
+            "leave dt out, or give time_unit (--time-unit) if the column is not in the unit assumed"
+        )
+    return dt
+
+
+def _on_grid(stamps: Array, period: float) -> bool:
+    return bool(np.ptp(stamps - period * np.arange(len(stamps))) < 2 * _EVEN * period)
+
+
+def _interpolate(stamps: Array, values: Array, period: float) -> Array:
+    grid = stamps[0] + period * np.arange(int((stamps[-1] - stamps[0]) / period + 1e-3) + 1)
+    return np.column_stack([np.interp(grid, stamps, column) for column in values.T])
