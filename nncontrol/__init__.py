@@ -8,18 +8,39 @@ import nncontrol_envs  # noqa: F401
 __version__ = "0.1.0"
 
 # Loaded on first use, so that importing the package does not wait for SciPy, Numba or scikit-learn.
-_HOMES = {
-    "NNControlError": "core.errors",
-    "NotApplicableError": "core.errors",
-    "GRNN": "networks.grnn",
-    "BSNN": "networks.bsnn",
-    "BSRNN": "networks.bsrnn",
-    "read_log": "identification.logs",
-    "identify": "identification.identify",
-    "save": "storage",
-    "load": "storage",
+_MODULES = {
+    "core.errors": ["NNControlError", "NotApplicableError"],
+    "core.interface": ["Channels", "Interface"],
+    "core.jit": ["kernel"],
+    "core.metrics": ["step_metrics"],
+    "core.protocols": ["Controller", "Observer", "Plant"],
+    "core.run": ["ControllerError", "Run"],
+    "core.signals": ["Chirp", "SineWave", "Steps"],
+    "networks.grnn": ["GRNN"],
+    "networks.bsnn": ["BSNN"],
+    "networks.bsrnn": ["BSRNN"],
+    "plants.scenario": ["Gust", "Scenario"],
+    "controllers.pid": ["PID"],
+    "controllers.predictive_grnn": ["PredictiveGRNN"],
+    "controllers.adaptive_estimator": ["AdaptiveEstimator"],
+    "controllers.adaptive_grnn": ["AdaptiveGRNN"],
+    "simulation.env": ["ControlEnv", "make_env"],
+    "simulation.simulate": ["simulate"],
+    "simulation.iosys": ["to_iosys"],
+    "simulation.conformance": ["check_controller"],
+    "design.catalogue": ["make_controller"],
+    "design.margins": ["margins"],
+    "design.operating_points": ["operating_points"],
+    "design.teaching": ["teach_grnn"],
+    "design.tuning": ["pid_loops", "tune_pid"],
+    "identification.logs": ["read_log"],
+    "identification.identify": ["identify"],
+    "studies.compare": ["compare"],
+    "studies.study": ["Study"],
+    "storage": ["load", "save"],
 }
-__all__ = list(_HOMES)
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

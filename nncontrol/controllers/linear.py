@@ -1,0 +1,57 @@
+"""A linear python-control system as a controller."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import control as ct
+import numpy as np
+
+from nncontrol.core.arrays import Array, pack
+from nncontrol.core.errors import NNControlError
+from nncontrol.core.interface import Interface
+from nncontrol.core.jit import kernel
+from nncontrol.core.protocols import Controller, Law
+from nncontrol.plants.linear import advance, measure, realise
+
+
+@kernel
+def _act(params: Array, state: Array, r: Array, y: Array, x: Array, u: Array) -> None:
+    measure(params, np.concatenate((state, r[0] - y[: r.shape[1]])), u)
+
+
+@kernel
+def _update(params: Array, state: Array, r: Array, y: Array, x: Array, u: Array) -> None:
+    advance(params, state, r[0] - y[: r.shape[1]], x)
+
+
+@dataclass(frozen=True, eq=False)
+class LinearController(Controller):
+    """x(k+1) = A x + B e, u = C x + D e, on the error e = r − y. It has no anti-windup."""
+
+    A: Array
+    B: Array
+    C: Array
+    D: Array
+    interface: Interface | None = None
+    model_use = "not stated"
+
+    @classmethod
+    def of(cls, system: Any, interface: Interface | None) -> "LinearController":
+        """From a transfer function or state-space system. A continuous one is sampled by Tustin's rule."""
+        if not isinstance(system, ct.TransferFunction | ct.StateSpace) or interface is None:
+            raise NNControlError("only a linear system on a given plant is a controller; wrap others in a class")
+        system = realise(system)
+        expected = len(interface.outputs), len(interface.inputs)
+        if (system.ninputs, system.noutputs) != expected:
+            raise NNControlError(
+                f"the controller maps {system.ninputs} errors to {system.noutputs} inputs, but the plant needs "
+                f"{expected[0]} to {expected[1]}"
+            )
+        if system.isctime(strict=True) and system.nstates:
+            system = ct.c2d(system, interface.dt, "tustin")
+        if system.dt and system.dt is not True and not np.isclose(system.dt, interface.dt, rtol=1e-6, atol=0):
+            raise NNControlError(f"the controller's sample time is {system.dt:g} s but the plant's is {interface.dt:g} s")
+        return cls(system.A, system.B, system.C, system.D, interface)
+
+    def start(self, interface: Interface) -> Law:
+        return Law(pack(self.A, self.B, np.hstack([self.C, self.D])), np.zeros(len(self.A)), _act, _update)

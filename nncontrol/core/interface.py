@@ -1,0 +1,107 @@
+"""What a user knows of a plant without its equations: signals, ranges and sample time."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nncontrol.core.arrays import Array, as_floats, per_channel, positive
+from nncontrol.core.errors import NNControlError
+
+
+@dataclass(frozen=True, eq=False)
+class Channels:
+    """Named signals with their ranges, in physical units."""
+
+    names: tuple[str, ...]
+    low: Array
+    high: Array
+
+    @classmethod
+    def of(cls, names: Any, limits: Any, what: str = "range") -> "Channels":
+        """Channels from ``limits = (low, high)``, each a number or one number a channel."""
+        names = (names,) if isinstance(names, str) else tuple(names)
+        if not hasattr(limits, "__len__") or len(limits) != 2:
+            raise NNControlError(f"{what} must be (low, high), each one number or one a channel; got {limits!r}")
+        low, high = (per_channel(limit, names, what) for limit in limits)
+        for name, bottom, top in zip(names, low, high, strict=True):
+            if bottom >= top:
+                raise NNControlError(
+                    f"{what} of {name} runs from {bottom:g} to {top:g}; give (low, high) with low below high"
+                )
+        return cls(names, low, high)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def middle(self) -> Array:
+        return (self.low + self.high) / 2
+
+    @property
+    def half_span(self) -> Array:
+        return (self.high - self.low) / 2
+
+    def scale(self, values: Array) -> Array:
+        """Physical values mapped so that the range is [−1, 1]."""
+        return (values - self.middle) / self.half_span
+
+    def unscale(self, values: Array) -> Array:
+        return self.middle + self.half_span * values
+
+
+@dataclass(frozen=True, eq=False)
+class Interface:
+    """The terminals of a plant. This is all that a controller is told when a run starts.
+
+    Attributes
+    ----------
+    dt
+        The sample time, in seconds.
+    inputs
+        Their ranges are hard limits: the loop clips to them.
+    outputs
+        The signals that track the reference. Their ranges give the scale of normal operation.
+    rates
+        The outputs' rates of change, where sensors measure those too.
+    rest
+        The input before the run starts. By default, the allowed value nearest to zero.
+    """
+
+    dt: float
+    inputs: Channels
+    outputs: Channels
+    rates: Channels | None = None
+    rest: Any = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dt", positive(self.dt, "dt"))
+        if self.rest is not None and np.any(as_floats(self.rest, "u0") != self.rest_input):
+            raise NNControlError(f"u0 = {self.rest} is outside the input range; give a value inside it")
+
+    @property
+    def rest_input(self) -> Array:
+        rest = per_channel(0 if self.rest is None else self.rest, self.inputs.names, "u0")
+        return np.clip(rest, self.inputs.low, self.inputs.high)
+
+    @property
+    def measurements(self) -> Channels:
+        """The outputs, then any rates."""
+        if self.rates is None:
+            return self.outputs
+        outputs, rates = self.outputs, self.rates
+        return Channels(outputs.names + rates.names, np.r_[outputs.low, rates.low], np.r_[outputs.high, rates.high])
+
+    def require(self, other: "Interface", who: str) -> None:
+        """Refuse a plant ``other`` that ``who``, built for this interface, does not fit."""
+        if not np.isclose(self.dt, other.dt, rtol=1e-6, atol=0):
+            raise NNControlError(
+                f"{who} was built for a sample time of {self.dt:g} s but the plant has {other.dt:g} s; "
+                "build it for this plant"
+            )
+        mine, theirs = ((len(i.inputs), len(i.outputs), len(i.measurements)) for i in (self, other))
+        if mine != theirs:
+            raise NNControlError(
+                f"{who} was built for (inputs, outputs, measurements) = {mine} but the plant has {theirs}; "
+                "build it for this plant"
+            )

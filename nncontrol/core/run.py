@@ -1,0 +1,121 @@
+"""The result of one closed-loop run."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nncontrol.core.arrays import Array
+from nncontrol.core.errors import NNControlError
+from nncontrol.core.interface import Interface
+from nncontrol.core.metrics import METRICS, score
+
+if TYPE_CHECKING:
+    import control as ct
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run:
+    """Signals in physical units, as (steps, channels). Row k holds y(k), measured before u(k) is applied.
+
+    Attributes
+    ----------
+    output, measurement
+        The true outputs, and what the sensors gave: the outputs and any rates, with noise.
+    command, input
+        What the controller asked for, and that clipped to the input range.
+    state
+        The plant's true state, named by ``state_names``.
+    estimate, estimate_std
+        The observer's state and its standard deviation, named by ``estimate_names``. Without an observer
+        they have no columns.
+    diverged_at
+        The step at which an output left the plant's bounds, or None. The steps before it are kept.
+    controller
+        A copy of the controller, with whatever it learned.
+    """
+
+    interface: Interface
+    reference: Array
+    output: Array
+    measurement: Array
+    command: Array
+    input: Array
+    state: Array
+    estimate: Array
+    estimate_std: Array
+    state_names: tuple[str, ...]
+    estimate_names: tuple[str, ...]
+    diverged_at: int | None
+    controller: Any
+    engine: str
+    title: str
+
+    @property
+    def time(self) -> Array:
+        return np.arange(len(self.output)) * self.interface.dt
+
+    @property
+    def error(self) -> Array:
+        """The reference minus the true output."""
+        return self.reference - self.output
+
+    @property
+    def diverged(self) -> bool:
+        return self.diverged_at is not None
+
+    @property
+    def status(self) -> str:
+        return f"diverged at step {self.diverged_at}" if self.diverged else "ok"
+
+    def metrics(self, band: float = 0.02) -> dict[str, float]:
+        """Scores of the true output. All are infinite for a diverged run.
+
+        - ``rmse``, ``rmse_last80``: over all outputs, in the whole run and in its last 80%;
+        - ``iae``, ``itae``: ∫|e| dt and ∫t|e| dt, summed over the outputs;
+        - ``effort``, ``input_variation``: ∫u² dt and Σ|Δu|, summed over the inputs;
+        - ``time_saturated``: seconds with an input at its limit;
+        - ``rise_time``, ``overshoot`` (%), ``settling_time`` (to within ``band``): the worst over the
+          reference's steps. A time is infinite if not reached; all are NaN if the reference has no steps.
+        """
+        if self.diverged:
+            return dict.fromkeys(METRICS, np.inf)
+        inputs = self.interface.inputs
+        saturated = ((self.input <= inputs.low) | (self.input >= inputs.high)).any(axis=1)
+        return score(self.reference, self.output, self.input, saturated, self.interface.dt, band)
+
+    def plot(self) -> "Figure":
+        """Draw tracking, error and input against time, and any state estimates."""
+        from nncontrol.reports.runs import show_run
+
+        return show_run(self)
+
+    def to_response(self) -> "ct.TimeResponseData":
+        """The plant's inputs, states and true outputs as python-control's response type."""
+        import control as ct
+
+        return ct.TimeResponseData(
+            self.time,
+            self.output.T,
+            self.state.T,
+            self.input.T,
+            output_labels=list(self.interface.outputs.names),
+            state_labels=list(self.state_names),
+            input_labels=list(self.interface.inputs.names),
+            title=self.title,
+            sysname=self.title,
+            success=not self.diverged,
+            message=self.status,
+        )
+
+    def __repr__(self) -> str:
+        outcome = self.status if self.diverged else f"RMSE {self.metrics()['rmse']:.4g}"
+        return f"<Run: {self.title}, {len(self.output)} steps, {outcome}>"
+
+
+class ControllerError(NNControlError):
+    """A controller raised an exception or returned NaN. ``run`` holds the steps before ``step``."""
+
+    step: int
+    run: Run

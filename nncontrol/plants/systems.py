@@ -1,0 +1,245 @@
+"""Any python-control system as a plant."""
+
+import copy
+import dataclasses
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import cloudpickle
+import control as ct
+import numpy as np
+from scipy.integrate import ODEintWarning, odeint
+
+from nncontrol.core.arrays import Array, as_floats, pack, positive
+from nncontrol.core.errors import NNControlError
+from nncontrol.core.interface import Channels, Interface
+from nncontrol.core.protocols import Plant
+from nncontrol.plants import linear
+from nncontrol.plants.linear import Sampled, realise
+
+TOLERANCE = 1e-10
+
+
+@dataclass(frozen=True, eq=False)
+class SystemPlant(Plant):
+    """What linear and nonlinear systems share.
+
+    Where the system has direct feedthrough, or the dead time ends within a sample, the state is followed by
+    the last input: y(k) is measured before u(k) is applied.
+    """
+
+    system: Any
+    terminals: Interface
+    x0: Array
+    whole_delay: int
+    fraction: float
+    holds_input: bool
+    bound: float | None
+
+    @property
+    def name(self) -> str:
+        return "plant" if self.system.name.startswith("sys[") else self.system.name
+
+    @property
+    def interface(self) -> Interface:
+        return self.terminals
+
+    @property
+    def delay(self) -> int:  # type: ignore[override]
+        return self.whole_delay
+
+    @property
+    def noisy_states(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(self.system.state_labels)
+
+    @property
+    def state_names(self) -> tuple[str, ...]:  # type: ignore[override]
+        held = tuple(f"last {name}" for name in self.interface.inputs.names) if self.holds_input else ()
+        return self.noisy_states + held
+
+    def initial_state(self) -> Array:
+        return pack(self.x0, self.interface.rest_input if self.holds_input else [])
+
+    def parameters(self) -> dict[str, Any]:
+        return dict(self.system.params)
+
+    def with_parameters(self, **changes: Any) -> Self:
+        self._check_parameters(changes)
+        system = copy.copy(self.system)
+        system.params = {**system.params, **changes}
+        return dataclasses.replace(self, system=system)
+
+    def bounds(self) -> tuple[Array, Array]:
+        if self.bound is None:
+            return super().bounds()
+        bound = np.full(len(self.interface.outputs), self.bound)
+        return -bound, bound
+
+    def sample(self, model: ct.StateSpace) -> Sampled:
+        """This plant's sampled form of ``model``: its system, or a linearisation of it."""
+        return linear.sample(model, self.interface.dt, self.fraction, self.holds_input, self.delay)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Users' systems hold lambdas and functions from scripts, which pickle alone cannot store.
+        fields = [getattr(self, field.name) for field in dataclasses.fields(self)]
+        return _unpickle, (type(self), cloudpickle.dumps(fields))
+
+
+def _unpickle(cls: type, fields: bytes) -> Any:
+    return cls(*cloudpickle.loads(fields))
+
+
+class LinearPlant(SystemPlant):
+    """A linear system, sampled exactly."""
+
+    measure = staticmethod(linear.measure)
+    advance = staticmethod(linear.advance)
+
+    @cached_property
+    def sampled(self) -> Sampled:
+        return self.sample(self.system)
+
+    def params(self) -> Array:
+        return pack(self.sampled.A, self.sampled.B, self.sampled.C)
+
+
+class NonlinearPlant(SystemPlant):
+    """A system of Python functions. LSODA integrates a continuous one, and turns implicit where it is stiff.
+
+    The last entry of the state counts the steps, for systems that vary with time.
+    """
+
+    def params(self) -> Array:
+        return np.empty(0)
+
+    def initial_state(self) -> Array:
+        return pack(super().initial_state(), 0)
+
+    @cached_property
+    def _functions(self) -> tuple[Any, Any, Any]:
+        system = self.system
+        if type(system) is ct.NonlinearIOSystem and system.updfcn and system.outfcn:
+            # Calling the user's functions directly saves python-control's copying on every evaluation.
+            return system.updfcn, system.outfcn, system.params
+        return system.dynamics, system.output, None
+
+    @cached_property
+    def _sizes(self) -> tuple[int, float, bool, Array]:
+        return self.x0.size, self.interface.dt, self.system.isctime(strict=True), self.interface.rest_input
+
+    def measure(self, params: Array, state: Array, y: Array) -> None:  # type: ignore[override]
+        _, output, parameters = self._functions
+        n, dt, _, rest = self._sizes
+        try:
+            y[:] = np.ravel(output(state[-1] * dt, state[:n], state[n:-1] if self.holds_input else rest, parameters))
+        except OverflowError:
+            y[:] = np.inf
+
+    def advance(self, params: Array, state: Array, u: Array, w: Array) -> None:  # type: ignore[override]
+        update, _, parameters = self._functions
+        n, dt, continuous, _ = self._sizes
+        t, x, held = state[-1] * dt, state[:n], state[n:-1]
+        try:
+            if n and continuous:
+                if self.fraction:
+                    x[:] = self._integrate(x, held, t, t + self.fraction * dt)
+                x[:] = self._integrate(x, u, t + self.fraction * dt, t + dt)
+            elif n:
+                x[:] = np.ravel(update(t, x, held if self.holds_input else u, parameters))
+        except OverflowError:
+            x[:] = np.inf
+        if self.holds_input:
+            held[:] = u
+        state[-1] += 1
+
+    def _integrate(self, x: Array, u: Array, start: float, end: float) -> Any:
+        update, _, parameters = self._functions
+        with warnings.catch_warnings(action="error", category=ODEintWarning):
+            try:
+                return odeint(
+                    lambda x, t: np.ravel(update(t, x, u, parameters)),
+                    x, (start, end), rtol=TOLERANCE, atol=TOLERANCE**1.2, tcrit=(end,), mxstep=100_000,
+                )[1]  # fmt: skip
+            except ODEintWarning:
+                return np.nan  # the solution escapes within this sample
+
+
+def wrap_system(
+    system: Any, input_range: Any, output_range: Any, dt: float | None, x0: Any, u0: Any, delay: float,
+    bound: float | None,
+) -> SystemPlant:  # fmt: skip
+    """The plant for a python-control system; see :func:`nncontrol.make_env`."""
+    if not isinstance(system, ct.TransferFunction | ct.NonlinearIOSystem):
+        raise NNControlError(
+            f"a {type(system).__name__} is not a plant; give a python-control system (tf, ss, nlsys) or a fitted model"
+        )
+    if input_range is None or output_range is None:
+        raise NNControlError("give input_range=(low, high) and output_range=(low, high) for the system")
+    is_linear = isinstance(system, ct.LTI)
+    system = realise(system) if is_linear else copy.deepcopy(system)
+    if not system.ninputs or not system.noutputs or (system.nstates is None and system.updfcn):
+        raise NNControlError("the system must state its sizes: give nlsys its inputs=, outputs= and states=")
+    interface = Interface(
+        _sample_time(system, dt),
+        Channels.of(system.input_labels, input_range, "input_range"),
+        Channels.of(system.output_labels, output_range, "output_range"),
+        rest=u0,
+    )
+    n = system.nstates or 0
+    start = np.zeros(n) if x0 is None else as_floats(x0, "x0").ravel()
+    if start.size != n:
+        raise NNControlError(f"x0 has {start.size} values but the system has {n} states; give one for each")
+
+    samples = round(positive(delay, "delay", or_zero=True) / interface.dt, 9)
+    whole_delay, fraction = int(samples), samples % 1
+    feedthrough = np.any(system.D) if is_linear else _probe(system, start, interface)
+    if system.isdtime(strict=True):
+        if fraction:
+            raise NNControlError(f"a discrete plant's delay must be a multiple of dt = {interface.dt:g}; got {delay:g}")
+        if feedthrough and not whole_delay:
+            raise NNControlError(
+                "the discrete system has direct feedthrough, so y(k) cannot be measured before u(k) is chosen; "
+                f"give delay={interface.dt:g} or more"
+            )
+        whole_delay -= bool(feedthrough)  # holding the input is one sample of the delay
+    return (LinearPlant if is_linear else NonlinearPlant)(
+        system, interface, start, whole_delay, fraction, bool(feedthrough or fraction),
+        None if bound is None else positive(bound, "bound"),
+    )  # fmt: skip
+
+
+def _sample_time(system: Any, dt: float | None) -> float:
+    if system.dt is None and system.nstates:
+        raise NNControlError("the system has dt=None; build it with dt=0 if it is continuous, or its sample time")
+    if system.dt and system.dt is not True:
+        if dt is not None and not np.isclose(dt, system.dt, rtol=1e-9, atol=0):
+            raise NNControlError(f"dt is {dt:g} but the system's sample time is {system.dt:g}; leave dt out")
+        return float(system.dt)
+    if dt is not None:
+        return dt
+    if system.dt is True:
+        return 1.0
+    if isinstance(system, ct.StateSpace) and np.any(speeds := np.abs(system.poles())):
+        speeds = speeds[speeds > 1e-9 * speeds.max()]
+        # Well inside the fastest pole, unless that would make the slowest take over 200 samples.
+        return float(f"{max(0.05 / speeds.max(), 0.005 / speeds.min()):.1g}")
+    raise NNControlError("the system is continuous; give dt, the controller's sample time in seconds")
+
+
+def _probe(system: Any, x0: Array, interface: Interface) -> bool:
+    """Check the sizes that a nonlinear system returns, and find whether its input reaches its output at once."""
+    inputs = interface.inputs
+    returned = [("output", system.output(0, x0, inputs.middle), system.noutputs)]
+    if x0.size:
+        returned.append(("update", system.dynamics(0, x0, inputs.middle), x0.size))
+    for function, values, expected in returned:
+        if np.size(values) != expected:
+            raise NNControlError(f"the {function} function returns {np.size(values)} values but should give {expected}")
+    trials = inputs.unscale(np.random.default_rng(0).uniform(-1, 1, (8, len(inputs))))
+    return any(
+        not np.array_equal(system.output(0, x, u), system.output(0, x, inputs.middle), equal_nan=True)
+        for x in (x0, x0 + 0.01 * (1 + np.abs(x0)))
+        for u in trials
+    )

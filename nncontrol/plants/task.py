@@ -1,0 +1,73 @@
+"""A task: what to track, for how long, and the reward for it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nncontrol.core.arrays import Array, whole
+from nncontrol.core.errors import NNControlError
+from nncontrol.core.interface import Interface
+from nncontrol.core.signals import Signal, is_constant, sample
+
+# A run records about ten numbers a step for each output and state.
+MOST_VALUES = 500_000_000
+DEFAULT_STEPS = 1000
+
+
+def check_size(steps: int, values_per_step: int) -> None:
+    """Refuse a run whose record would pass 4 GB."""
+    if steps * values_per_step > MOST_VALUES:
+        raise NNControlError(
+            f"a run of {steps:,} steps needs {8e-9 * steps * values_per_step:,.1f} GB of memory, and the limit is "
+            f"{8e-9 * MOST_VALUES:g} GB; use at most {MOST_VALUES // values_per_step:,} steps or a longer dt"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A reference and a run length. Build one with :meth:`of`."""
+
+    interface: Interface
+    reference: Any
+    steps: int
+
+    @classmethod
+    def of(cls, interface: Interface, reference: Any, steps: int | None, default_steps: int = DEFAULT_STEPS) -> "Task":
+        """``reference`` is a constant, a :class:`Signal`, a function of time or an array with a row a step."""
+        outputs = interface.outputs
+        tabulated = not (isinstance(reference, Signal) or callable(reference) or is_constant(reference, len(outputs)))
+        if tabulated and steps is not None and steps != len(reference):
+            raise NNControlError(f"the reference has {len(reference)} rows but steps is {steps}; leave steps out")
+        steps = whole(len(reference) if tabulated else default_steps if steps is None else steps, "steps", 2)
+        check_size(steps, 6 * len(outputs) + 2 * len(interface.inputs))
+        table = sample(reference, np.arange(steps) * interface.dt, outputs.names, "reference")
+        slack = 1e-9 * outputs.half_span
+        outside = np.argwhere((table < outputs.low - slack) | (table > outputs.high + slack))
+        if outside.size:
+            row, column = outside[0]
+            raise NNControlError(
+                f"the reference for {outputs.names[column]} is {table[row, column]:g} at step {row}, outside the "
+                f"output range {outputs.low[column]:g} to {outputs.high[column]:g}; change one of them"
+            )
+        # A function is kept as its values, so that the task can be pickled and never changes.
+        kept = reference if isinstance(reference, Signal) else table if tabulated or callable(reference) else table[0]
+        return cls(interface, kept, steps)
+
+    def table(self, preview: int = 0) -> Array:
+        """The reference at each step, and for ``preview`` steps after the last."""
+        time = np.arange(self.steps + preview) * self.interface.dt
+        return sample(self.reference, time, self.interface.outputs.names, "reference")
+
+    def extremes(self) -> tuple[Array, Array]:
+        """The lowest and highest reference of each output."""
+        table = self.table()
+        return table.min(axis=0), table.max(axis=0)
+
+    def operating_range(self) -> tuple[Array, Array]:
+        """Where random set points are drawn: the reference's range, or a quarter of the output range around a
+        constant one."""
+        outputs = self.interface.outputs
+        low, high = self.extremes()
+        margin = np.where(low == high, outputs.half_span / 4, 0)
+        return np.maximum(low - margin, outputs.low), np.minimum(high + margin, outputs.high)

@@ -1,0 +1,273 @@
+"""A plant, a task and a scenario together, as a Gymnasium environment."""
+
+import math
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from nncontrol.controllers.observation import (
+    LIMIT,
+    MEMORY,
+    observation_arrays,
+    observation_size,
+    observe,
+    remember_input,
+    to_physical,
+)
+from nncontrol.core.arrays import Array, whole
+from nncontrol.core.errors import NNControlError, unknown_name
+from nncontrol.core.interface import Interface
+from nncontrol.core.jit import kernel
+from nncontrol.core.protocols import Plant
+from nncontrol.plants.episode import Episode, actuate, add_to, draw_episode, row, within
+from nncontrol.plants.scenario import Scenario, get_scenario
+from nncontrol.plants.task import DEFAULT_STEPS, Task
+
+RENDER_MODES = ["rgb_array", "human"]
+
+
+@kernel
+def apply_action(
+    action: Array, limits: Array, actuator: Array, k: int, queue: Array, params: Array, observation: Array,
+    u: Array, effective: Array,
+) -> bool:  # fmt: skip
+    """Turn an action into the applied and the effective input. ``limits`` has the rows low, high and rest."""
+    if not to_physical(action, limits[0], limits[1], u):
+        return False
+    remember_input(params, observation, u)
+    actuate(limits[2], row(actuator, k), queue, u, effective)
+    return True
+
+
+@kernel
+def read_sensors(
+    true: Array, bounds: Array, noise: Array, reference: Array, k: int, params: Array, observation: Array, y: Array
+) -> float:
+    """Update the measurement and the observation. Returns the reward, or NaN if the plant has failed.
+
+    ``bounds`` has the rows lowest output, highest output and half the output range.
+    """
+    p = reference.shape[1]
+    for i in range(y.size):
+        y[i] = true[i]
+    add_to(y, row(noise, k))
+    observe(params, observation, reference[k : k + 2], y)
+    if not within(true, bounds[0], bounds[1]):
+        return np.nan
+    squares = 0.0
+    for i in range(p):
+        squares += ((reference[k, i] - true[i]) / bounds[2, i]) ** 2
+    return max(1 - math.sqrt(squares / p), 0.0)
+
+
+class ControlEnv(gym.Env[Any, Any]):
+    """A plant with a reference to track.
+
+    An action is the input, with its range mapped to [−1, 1]. The observation holds, scaled in the same way:
+    r(k), r(k+1), r(k+1) − y(k), the last ``memory`` measurements and the last ``memory`` inputs, newest first.
+    The reward is 1 minus the RMS scaled error of the true output, and at least 0, so failing never pays.
+    ``info`` has the physical ``time``, ``reference``, ``output``, ``measurement`` and applied ``input``.
+    """
+
+    def __init__(
+        self,
+        plant: Plant,
+        task: Task,
+        scenario: str | Scenario = "nominal",
+        memory: int | None = None,
+        render_mode: str | None = None,
+    ) -> None:
+        if render_mode not in (None, *RENDER_MODES):
+            raise unknown_name("render_mode", render_mode, RENDER_MODES)
+        interface = plant.interface
+        self.plant, self.task, self.scenario = plant, task, get_scenario(scenario, plant)
+        self.memory = default_memory(plant) if memory is None else whole(memory, "memory")
+        self.render_mode = render_mode
+        self.metadata = {"render_modes": RENDER_MODES, "render_fps": min(max(round(1 / interface.dt), 1), 50)}
+        self.action_space = gym.spaces.Box(-1, 1, (len(interface.inputs),), np.float32)
+        self.observation_space = gym.spaces.Box(-LIMIT, LIMIT, (observation_size(interface, self.memory),), np.float32)
+        self._running = False
+        self._viewer: Any = None
+
+    metadata = {"render_modes": RENDER_MODES, "render_fps": 50}  # noqa: RUF012
+
+    @property
+    def interface(self) -> Interface:
+        """The plant's signals, ranges and sample time."""
+        return self.plant.interface
+
+    def draw(self, rng: np.random.Generator) -> Episode:
+        """The next episode."""
+        if self.scenario.dropout:
+            raise NNControlError("an env cannot drop measurements; run that scenario in simulate, with an observer")
+        return draw_episode(self.plant, self.task, self.scenario, rng, preview=2)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=None if seed is None else whole(seed, "seed", 0))
+        interface = self.interface
+        self.episode = self.draw(self.np_random)
+        plant = self.episode.plant
+        self._params, self._state, self._queue = plant.params(), plant.initial_state(), self.episode.queue()
+        self._scaling, self._observation = observation_arrays(interface, self.memory)
+        self._limits = np.array([interface.inputs.low, interface.inputs.high, interface.rest_input])
+        self._bounds = np.array([*plant.bounds(), interface.outputs.half_span])
+        self._effective, self._measured, self._dt = interface.rest_input, len(interface.measurements), interface.dt
+        self._k, self._running = 0, True
+        self._history: list[dict[str, Any]] = []
+        observation, _, info = self._sense(interface.rest_input)
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if not self._running:
+            raise gym.error.ResetNeeded("the episode is over or has not begun; call env.reset()")
+        episode, k, effective = self.episode, self._k, self._effective
+        action, u = np.array(action, dtype=float).ravel(), np.empty(effective.size)
+        if action.size != u.size or not apply_action(
+            action, self._limits, episode.actuator, k, self._queue, self._scaling, self._observation, u, effective
+        ):
+            raise NNControlError(f"the action at step {k} is {action}; give {u.size} finite number(s) in [-1, 1]")
+        disturbances = episode.disturbances
+        episode.plant.advance(self._params, self._state, effective, disturbances[k if len(disturbances) > 1 else 0])
+        if episode.process_noise.size:
+            add_to(self._state, episode.process_noise[k])
+        self._k = k + 1
+        observation, reward, info = self._sense(u)
+        terminated, truncated = math.isnan(reward), self._k == episode.steps
+        self._running = not (terminated or truncated)
+        return observation, 0.0 if terminated else reward, terminated, truncated, info
+
+    def _sense(self, u: Array) -> tuple[Any, float, dict[str, Any]]:
+        episode, k = self.episode, self._k
+        true, y = np.empty(self._measured), np.empty(self._measured)
+        episode.plant.measure(self._params, self._state, true)
+        reward = read_sensors(true, self._bounds, episode.noise, episode.reference, k, self._scaling, self._observation, y)
+        r = episode.reference[k].copy()
+        info = {"time": k * self._dt, "reference": r, "output": true[: r.size], "measurement": y, "input": u}
+        if self.render_mode:
+            self._history.append(dict(info))
+            if self.render_mode == "human":
+                self.render()
+        return self._observation[:-1].astype(np.float32), reward, info
+
+    def render(self) -> Any:
+        """The episode so far as a strip chart: an RGB array, or a window in ``human`` mode."""
+        if self.render_mode is None:
+            raise NNControlError("this env has no render mode; make it with render_mode='rgb_array' or 'human'")
+        if not hasattr(self, "episode"):
+            raise gym.error.ResetNeeded("there is nothing to draw yet; call env.reset()")
+        if self._viewer is None:
+            from nncontrol.reports.viewer import Viewer
+
+            self._viewer = Viewer(self.plant.name, self.interface, window=self.render_mode == "human")
+        return self._viewer.draw(self._history, last=self._k == self.task.steps)
+
+    def close(self) -> None:
+        if self._viewer is not None:
+            self._viewer.close()
+            self._viewer = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_viewer": None}
+
+
+def default_memory(plant: Plant) -> int:
+    """Enough past samples to tell the state, the inputs still in the dead time included."""
+    return max(MEMORY, math.ceil(len(plant.state_names) / len(plant.interface.measurements))) + plant.delay
+
+
+def unwrap(env: Any) -> ControlEnv:
+    """The :class:`ControlEnv` inside ``env``."""
+    inner = getattr(env, "unwrapped", env)
+    if not isinstance(inner, ControlEnv):
+        raise NNControlError(
+            f"expected an nncontrol env but got a {type(inner).__name__}; "
+            "use gym.make('nncontrol/Sine-v0') or nc.make_env(system, ...)"
+        )
+    return inner
+
+
+def build_env(
+    plant: Plant,
+    default_reference: Any,
+    default_steps: int,
+    /,
+    reference: Any = None,
+    steps: int | None = None,
+    scenario: str | Scenario = "nominal",
+    memory: int | None = None,
+    render_mode: str | None = None,
+    **parameters: Any,
+) -> ControlEnv:
+    """An env from a plant's defaults and the keywords of ``gymnasium.make``."""
+    plant = plant.with_parameters(**parameters) if parameters else plant
+    task = Task.of(plant.interface, default_reference if reference is None else reference, steps, default_steps)
+    return ControlEnv(plant, task, scenario, memory, render_mode)
+
+
+def make_env(
+    system: Any,
+    input_range: Any = None,
+    output_range: Any = None,
+    reference: Any = None,
+    *,
+    dt: float | None = None,
+    x0: Any = None,
+    u0: Any = None,
+    steps: int | None = None,
+    delay: float = 0.0,
+    bound: float | None = None,
+    scenario: str | Scenario = "nominal",
+    memory: int | None = None,
+    render_mode: str | None = None,
+) -> ControlEnv:
+    """Make any python-control system, fitted model or :class:`Plant` into an env.
+
+    Parameters
+    ----------
+    system
+        Linear or nonlinear, continuous or discrete. A continuous one is integrated with the input held.
+    input_range, output_range
+        ``(low, high)``, each a number or one number a channel. Inputs are clipped to theirs. A fitted model
+        takes them from its data unless they are given.
+    reference
+        A constant, a signal such as :class:`Steps`, a function of time, or an array with one row a step,
+        which sets the run's length. By default, four steps across the middle half of the output range.
+    dt
+        The sample time in seconds. A discrete system has its own, and a linear one gets one from its poles.
+    x0, u0
+        The initial state (zero), and the input before the run (the allowed value nearest zero).
+    steps
+        The run's length; 1,000 by default.
+    delay
+        Dead time at the input, in seconds. For a continuous system it may end within a sample.
+    bound
+        The run has diverged once an output's size passes this. By default, 100 times the output range.
+    scenario, memory, render_mode
+        See :class:`ControlEnv`.
+    """
+    given = {"input_range": input_range, "output_range": output_range, "dt": dt, "x0": x0, "u0": u0, "bound": bound}
+    given = {name: value for name, value in {**given, "delay": delay or None}.items() if value is not None}
+    if hasattr(system, "to_plant"):
+        plant = system.to_plant(**given)
+    elif isinstance(system, Plant):
+        if given:
+            raise NNControlError(f"a Plant has its own {', '.join(given)}; leave that out")
+        plant = system
+    else:
+        from nncontrol.plants.systems import wrap_system
+
+        plant = wrap_system(system, input_range, output_range, dt, x0, u0, delay, bound)
+    if reference is None:
+        reference = plant.default_reference(DEFAULT_STEPS if steps is None else whole(steps, "steps", 2))
+    settings = {"plant": plant, "task": Task.of(plant.interface, reference, steps), "scenario": scenario, "memory": memory}
+    env = ControlEnv(**settings, render_mode=render_mode)
+    env.spec = EnvSpec(
+        "nncontrol/Custom-v0",
+        entry_point="nncontrol.simulation.env:ControlEnv",
+        order_enforce=False,
+        disable_env_checker=True,
+        kwargs={**settings, "render_mode": render_mode},
+    )
+    return env

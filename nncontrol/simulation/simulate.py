@@ -1,0 +1,124 @@
+"""One controller on one plant, for one run."""
+
+from typing import Any
+
+import numpy as np
+
+from nncontrol.controllers.custom import as_controller
+from nncontrol.core.arrays import whole
+from nncontrol.core.errors import NNControlError, unknown_name
+from nncontrol.core.protocols import Controller, Observer
+from nncontrol.core.run import ControllerError, Run
+from nncontrol.plants.episode import Episode, draw_episode
+from nncontrol.plants.scenario import Scenario, get_scenario
+from nncontrol.simulation import loop
+from nncontrol.simulation.env import unwrap
+
+ENGINES = ("auto", "compiled", "python", "control")
+
+
+def simulate(
+    env: Any,
+    controller: Any,
+    seed: int = 0,
+    scenario: str | Scenario | None = None,
+    engine: str = "auto",
+    observer: Observer | None = None,
+) -> Run:
+    """Run the closed loop once. Neither ``env`` nor ``controller`` is changed.
+
+    Parameters
+    ----------
+    env
+        From ``gymnasium.make`` or :func:`make_env`. The run uses its plant and task, not any wrappers.
+    controller
+        One of ours, a function or class of your own, a python-control system, or an agent.
+    seed
+        Sets all noise. It is the same for every controller, and the same as after ``env.reset(seed=seed)``.
+    scenario
+        A name or a :class:`Scenario`. By default the env's own, which is ``"nominal"`` unless you set one.
+    engine
+        ``"compiled"``, ``"python"`` or ``"control"`` (python-control's ``interconnect``). All give the same
+        run; ``"auto"`` takes the compiled loop wherever it can.
+    observer
+        Stands between the sensors and the controller, which then sees its estimates.
+
+    Raises
+    ------
+    ControllerError
+        If the controller raises or returns NaN. A plant that diverges is no error: see ``run.diverged``.
+    """
+    env = unwrap(env)
+    controller = as_controller(controller, env.plant.interface)
+    scenario = env.scenario if scenario is None else get_scenario(scenario, env.plant)
+    if scenario.dropout and observer is None:
+        raise NNControlError(f"scenario {scenario.name!r} drops measurements; give an observer to bridge them")
+    rng = np.random.default_rng(whole(seed, "seed", 0))
+    episode = draw_episode(env.plant, env.task, scenario, rng, controller.preview)
+    return run_episode(episode, controller, observer, engine)
+
+
+def check_fit(episode_or_env: Any, controller: Controller, observer: Observer | None, engine: str) -> None:
+    """Refuse parts that cannot run together."""
+    if engine not in ENGINES:
+        raise unknown_name("engine", engine, ENGINES)
+    if observer is not None and not isinstance(observer, Observer):
+        raise NNControlError(f"a {type(observer).__name__} is not an observer; see nc.make_observer")
+    for part in (controller, observer):
+        if part is not None and part.interface is not None:
+            part.interface.require(episode_or_env.plant.interface, part.name)
+    estimated = len(observer.state_names) if observer else 0
+    if controller.states_needed not in (0, estimated):
+        raise NNControlError(
+            f"{controller.name} feeds back {controller.states_needed} states but is given {estimated}; "
+            "pass the observer that it was designed for as observer="
+        )
+
+
+def run_episode(episode: Episode, controller: Controller, observer: Observer | None = None, engine: str = "auto") -> Run:
+    """Run an episode that is already drawn."""
+    check_fit(episode, controller, observer, engine)
+    plant = episode.plant
+    law = controller.start(plant.interface)
+    estimator = observer.start(plant.interface) if observer else loop.NO_FILTER
+    estimate_names = observer.state_names if observer else ()
+    compilable = loop.can_compile(episode, law, estimator)
+    if engine == "compiled" and not compilable:
+        raise NNControlError("the plant, controller or observer is plain Python; use engine='auto' or 'python'")
+    if engine == "auto":
+        engine = "compiled" if compilable else "python"
+
+    record = loop.Record.empty(episode, len(estimate_names))
+    raised = None
+    try:
+        if engine == "control":
+            from nncontrol.simulation.interconnected import run_interconnected
+
+            ending, law = run_interconnected(episode, law, estimator, controller.preview, record)
+        else:
+            ending = loop.run_loop(episode, law, estimator, controller.preview, record, compiled=engine == "compiled")
+    except Exception as error:
+        if not record.progress[1]:
+            raise
+        ending, raised = loop.BAD_INPUT, error
+
+    step = record.step
+    if ending == loop.DIVERGED and step == 0:
+        raise NNControlError(f"{plant.name} starts outside its bounds; check x0 and output_range")
+    run = Run(
+        plant.interface,
+        episode.reference[:step],
+        *(signal[:step] for signal in record.signals),  # type: ignore[misc, arg-type, call-arg]
+        state_names=plant.state_names,
+        estimate_names=estimate_names,
+        diverged_at=None if ending == loop.FINISHED else step,
+        controller=controller if ending == loop.BAD_INPUT else controller.trained(law),
+        engine=engine,
+        title=f"{controller.name} on {plant.name}",
+    )
+    if ending == loop.BAD_INPUT:
+        cause = f"raised {type(raised).__name__}: {raised}" if raised else "returned NaN or infinity"
+        failure = ControllerError(f"controller {controller.name} failed at step {step}: it {cause}")
+        failure.step, failure.run = step, run
+        raise failure from raised
+    return run
