@@ -1,0 +1,163 @@
+"""Many queries at once: predictions and their derivatives, shared among threads."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import numba
+import numpy as np
+from joblib import effective_n_jobs
+from numpy.typing import NDArray
+
+from nncontrol.core.arrays import Array
+from nncontrol.core.jit import kernel
+from nncontrol.networks.grnn.kernels import (
+    INVERSE,
+    MANHATTAN,
+    RIDGE,
+    SLOPES,
+    UNITS,
+    estimate,
+    unpack,
+    workspace,
+)
+from nncontrol.networks.grnn.planes import LEVER, MEAN
+from nncontrol.networks.grnn.vectors import ANY_ORDER, dot, strongest
+
+Indices = NDArray[np.int64]
+
+_WORK_IN_A_TASK = 4_000_000  # queries × packed numbers: about a millisecond, which repays a thread
+
+
+def share_rows(task: Callable[..., None], packed: Array, *rows: np.ndarray, n_jobs: int | None) -> None:
+    """Call ``task(packed, *rows)`` on slices of the rows. No thread outlives the call, so forks are safe."""
+    count = len(rows[0])
+    step = max(16, _WORK_IN_A_TASK // len(packed))
+    # joblib lowers Numba's thread count in its workers, so that parallel runs do not crowd each other.
+    allowed = numba.config.NUMBA_NUM_THREADS if n_jobs is None else effective_n_jobs(n_jobs)
+    threads = min(allowed, count // step)
+    if threads < 2:
+        task(packed, *rows)
+        return
+    step = max(step, min(count // (4 * threads), 64 * step))
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(lambda i: task(packed, *(r[i : i + step] for r in rows)), range(0, count, step)))
+
+
+@kernel(nogil=True)
+def predict_rows(packed: Array, queries: Array, out: Array) -> None:
+    prior, h, plane = workspace(packed)
+    for i in range(len(queries)):
+        estimate(packed, queries[i], np.int64(-1), 0.0, prior, h, plane, out[i])
+
+
+@kernel(nogil=True)
+def leave_out_rows(
+    packed: Array, queries: Array, units: Indices, kept: Array, priors: Array, out: Array
+) -> None:
+    _, h, plane = workspace(packed)
+    for i in range(len(queries)):
+        estimate(packed, queries[i], units[i], kept[i], priors[i], h, plane, out[i])
+
+
+@kernel(nogil=True)
+def concentration_rows(packed: Array, queries: Array, out: Array, concentration: Array) -> None:
+    """Predictions, and Σh²: one over the number of units that took part."""
+    prior, h, plane = workspace(packed)
+    for i in range(len(queries)):
+        estimate(packed, queries[i], np.int64(-1), 0.0, prior, h, plane, out[i])
+        concentration[i] = dot(h, h)
+
+
+@kernel(fastmath=ANY_ORDER)
+def _influence(packed: Array, h: Array, plane: Array, pull: Array, anchor: int, scratch: Array) -> Array:
+    """∂(pull·ŷ)/∂(log of each unit's activation): the unit's share of ŷ times its residual."""
+    frame, table = unpack(packed)
+    features = frame.shape[1]
+    residual, share = scratch[0], scratch[1]
+    for j in range(len(h)):
+        residual[j], share[j] = 0.0, 1.0
+    for output in range(len(pull)):
+        targets, mean, size = table[features + output], plane[MEAN, features + output], pull[output]
+        origin = targets[anchor]
+        for j in range(len(h)):
+            residual[j] += size * (targets[j] - origin - mean)
+    if packed[RIDGE] > 0:
+        for f in range(features):
+            centres, inverse, mean, lever = table[f], frame[INVERSE, f], plane[MEAN, f], plane[LEVER, f]
+            origin, slope = centres[anchor], 0.0
+            for output in range(len(pull)):
+                slope += pull[output] * plane[output, f]
+            for j in range(len(h)):
+                offset = (centres[j] - origin) * inverse - mean
+                residual[j] -= slope * offset
+                share[j] += lever * offset
+    total = 0.0
+    for j in range(len(h)):
+        residual[j] *= share[j]
+        total += h[j] * residual[j]
+    for j in range(len(h)):
+        residual[j] = h[j] * (residual[j] - total)  # the activations sum to one
+    return residual
+
+
+@kernel(nogil=True)
+def jacobian_rows(packed: Array, queries: Array, out: Array) -> None:
+    """∂ŷ/∂x as (queries, outputs, features)."""
+    frame, table = unpack(packed)
+    prior, h, plane = workspace(packed)
+    outputs, features = prior.shape
+    scratch, value, pull = np.empty((2, len(h))), np.empty(outputs), np.zeros(outputs)
+    for i in range(len(queries)):
+        x = queries[i]
+        estimate(packed, x, np.int64(-1), 0.0, prior, h, plane, value)
+        anchor = strongest(h)
+        for output in range(outputs):
+            pull[output] = 1.0
+            influence = _influence(packed, h, plane, pull, anchor, scratch)
+            pull[output] = 0.0
+            for f in range(features):
+                # Influences sum to zero, so ∂(−D/2)/∂x may be counted from the anchor's.
+                centres, inverse, rates = table[f], frame[INVERSE, f], scratch[1]
+                origin, at = centres[anchor], x[f]
+                if packed[MANHATTAN]:
+                    for j in range(len(h)):
+                        rates[j] = 0.5 * (np.sign(centres[j] - at) - np.sign(origin - at))
+                else:
+                    for j in range(len(h)):
+                        rates[j] = (centres[j] - origin) * inverse
+                local = plane[output, f] + dot(influence, rates)
+                out[i, output, f] = frame[SLOPES + output, f] + local * inverse
+
+
+@kernel(nogil=True, fastmath=ANY_ORDER)
+def gradient_rows(
+    packed: Array,
+    queries: Array,
+    units: Indices,
+    kept: Array,
+    priors: Array,
+    targets: Array,
+    out: Array,
+    gradients: Array,
+) -> None:
+    """Leave-one-out predictions, and each row's ∂‖ŷ − y‖²/∂(log bandwidth)."""
+    frame, table = unpack(packed)
+    _, h, plane = workspace(packed)
+    scratch, pull = np.empty((2, int(packed[UNITS]))), np.empty(out.shape[1])
+    for i in range(len(queries)):
+        estimate(packed, queries[i], units[i], kept[i], priors[i], h, plane, out[i])
+        for output in range(len(pull)):
+            pull[output] = 2 * (out[i, output] - targets[i, output])
+        influence = _influence(packed, h, plane, pull, strongest(h), scratch)
+        for f in range(queries.shape[1]):
+            centres, inverse, at, total = table[f], frame[INVERSE, f], queries[i, f], 0.0
+            if packed[MANHATTAN]:
+                for j in range(len(h)):
+                    total += influence[j] * abs(centres[j] - at) * (0.5 * inverse)
+            else:
+                for j in range(len(h)):
+                    total += influence[j] * ((centres[j] - at) * inverse) ** 2
+            for output in range(len(pull)):  # the ridge is measured in bandwidths too
+                slope = plane[output, f] - priors[i, output, f] / inverse
+                total -= 2 * packed[RIDGE] * plane[LEVER, f] * slope * pull[output]
+            gradients[i, f] = total

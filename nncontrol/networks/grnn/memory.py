@@ -1,0 +1,74 @@
+"""Deciding, one sample at a time, which units a network keeps."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nncontrol.core.arrays import Array
+from nncontrol.core.jit import kernel
+from nncontrol.networks.grnn.kernels import MANHATTAN, distances, estimate, unpack, workspace
+from nncontrol.networks.grnn.network import Network
+from nncontrol.networks.grnn.vectors import decay, smallest
+
+
+def absorb(network: Network, new: Network, capacity: int, forgetting: float) -> Network:
+    """Add the units of ``new`` in order. Each fades its neighbours, and the faintest makes room for it."""
+    joined = replace(
+        network,
+        centres=np.vstack([network.centres, new.centres]),
+        targets=np.vstack([network.targets, new.targets]),
+        weights=np.concatenate([network.weights, new.weights]),
+    )
+    order = np.arange(len(joined.weights))
+    count = _absorb(joined.pack(), joined.weights, order, len(network.weights), capacity, forgetting)
+    by_age = np.argsort(order[:count], kind="stable")
+    return replace(joined.take(order[by_age]), weights=joined.weights[by_age])
+
+
+@kernel(nogil=True)
+def _absorb(
+    packed: Array, weights: Array, order: np.ndarray, count: int, capacity: int, forgetting: float
+) -> int:
+    frame, table = unpack(packed)
+    x, scratch = np.empty(frame.shape[1]), np.empty(len(weights))
+    for new in range(count, len(weights)):
+        for f in range(len(x)):
+            x[f] = table[f, new]
+        distances(frame, table, packed[MANHATTAN] > 0, x, scratch[:count])
+        for j in range(count):
+            weights[j] = max(weights[j] * (1 - forgetting * decay(0.5 * scratch[j])), 1e-300)
+        slot = count
+        if count < capacity:
+            count += 1
+        else:
+            least, slot = smallest(weights[:count]), -1
+            for j in range(count):
+                if weights[j] == least and (slot < 0 or order[j] < order[slot]):  # of equals, the oldest
+                    slot = j
+        weights[slot], order[slot] = weights[new], new
+        for f in range(len(x)):
+            table[f, slot] = x[f]
+    return count
+
+
+def grown(network: Network, tolerance: Array) -> Network:
+    """Keep, in order, the units that those kept before them miss by more than the tolerance."""
+    keep = np.zeros(len(network.weights), dtype=bool)
+    _grow(network.pack(), network.centres, network.targets, tolerance, keep)
+    return network.take(keep)
+
+
+@kernel(nogil=True)
+def _grow(packed: Array, centres: Array, targets: Array, tolerance: Array, keep: np.ndarray) -> None:
+    _, table = unpack(packed)
+    prior, h, plane = workspace(packed)
+    predicted = np.empty(len(tolerance))
+    keep[0], count = True, 1
+    for new in range(1, len(centres)):
+        estimate(packed, centres[new], np.int64(-1), 0.0, prior, h[:count], plane, predicted)
+        for output in range(len(tolerance)):
+            keep[new] |= abs(predicted[output] - targets[new, output]) > tolerance[output]
+        if keep[new]:
+            for row in range(len(table)):
+                table[row, count] = table[row, new]
+            count += 1

@@ -1,0 +1,92 @@
+"""Loops over a network's units, each written so that the compiler turns it into vector instructions."""
+
+from math import factorial, log
+
+import numpy as np
+
+from nncontrol.core.arrays import Array
+from nncontrol.core.jit import kernel
+
+# Neither set lets the compiler assume that NaN and infinity are absent.
+FUSED = {"contract"}
+ANY_ORDER = {"contract", "reassoc"}
+
+TILE = 512  # units handled together, so that their partial sums stay in the fastest cache
+
+_LN2 = log(2)
+_TAYLOR = tuple(1 / factorial(n) for n in range(12, -1, -1))
+_ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in a float's lowest bits
+_NEGLIGIBLE = 300.0  # e^-300 counts as zero, which keeps slow subnormal numbers out of later products
+
+
+@kernel(fastmath=FUSED)
+def decay(t: float) -> float:
+    """exp(−t) for t ≥ 0, to 1e-14 of its value. The library's ``exp`` does not vectorise."""
+    rounded = _ROUNDER - t * (1 / _LN2)
+    remainder = -t - (rounded - _ROUNDER) * _LN2
+    series = 0.0
+    for coefficient in _TAYLOR:
+        series = series * remainder + coefficient
+    power_of_two = np.int64((np.float64(rounded).view(np.int64) + 1023) << 52).view(np.float64)
+    return 0.0 if t > _NEGLIGIBLE else series * power_of_two
+
+
+@kernel(fastmath=ANY_ORDER)
+def dot(a: Array, b: Array) -> float:
+    """Σ aⱼbⱼ over the length of ``a``."""
+    total = 0.0
+    for j in range(len(a)):
+        total += a[j] * b[j]
+    return total
+
+
+@kernel(fastmath=ANY_ORDER)
+def scale_to_unit_sum(values: Array) -> None:
+    total = 0.0
+    for j in range(len(values)):
+        total += values[j]
+    factor = 1 / total
+    for j in range(len(values)):
+        values[j] *= factor
+
+
+@kernel
+def smallest(values: Array) -> float:
+    """The least of non-negative floats. They sort as their bits do, and only integer minima vectorise."""
+    least = np.float64(values[0]).view(np.int64)
+    for j in range(len(values)):
+        least = min(least, np.float64(values[j]).view(np.int64))
+    return float(np.int64(least).view(np.float64))
+
+
+@kernel
+def strongest(values: Array) -> int:
+    """The index of the largest of non-negative floats."""
+    most = np.int64(0)
+    for j in range(len(values)):
+        most = max(most, np.float64(values[j]).view(np.int64))
+    for j in range(len(values)):
+        if np.float64(values[j]).view(np.int64) == most:
+            return j
+    return 0
+
+
+@kernel(fastmath=ANY_ORDER)
+def add_products(rows: Array, count: int, products: Array) -> None:
+    """Add the lower triangle of R Rᵀ, R being ``rows[:, :count]``. Rows come in fours, to share loads."""
+    for a in range(0, len(rows), 2):
+        upper, lower = rows[a], rows[a + 1]
+        for b in range(0, a + 2, 4):
+            first, second, third, fourth = rows[b], rows[b + 1], rows[b + 2], rows[b + 3]
+            u0 = u1 = u2 = u3 = l0 = l1 = l2 = l3 = 0.0
+            for j in range(count):
+                u0 += upper[j] * first[j]
+                u1 += upper[j] * second[j]
+                u2 += upper[j] * third[j]
+                u3 += upper[j] * fourth[j]
+                l0 += lower[j] * first[j]
+                l1 += lower[j] * second[j]
+                l2 += lower[j] * third[j]
+                l3 += lower[j] * fourth[j]
+            for k, total in enumerate((u0, u1, u2, u3, l0, l1, l2, l3)):
+                products[a + k // 4, b + k % 4] += total
