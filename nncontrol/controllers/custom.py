@@ -37,7 +37,9 @@ class ObjectLaw(Law):
 
     def _arguments(self, r: Array, y: Array, x: Array) -> tuple[Array, Array]:
         # Copies, so that the user's code can keep or change them.
-        return (r.copy() if len(r) > 1 else r[0].copy()), (x if getattr(self.policy, "states_needed", 0) else y).copy()
+        return (r.copy() if len(r) > 1 else r[0].copy()), (
+            x if getattr(self.policy, "states_needed", 0) else y
+        ).copy()
 
     def act(self, params: Array, state: Array, r: Array, y: Array, x: Array, u: Array) -> None:  # type: ignore[override]
         write_input(getattr(self.policy, "act", self.policy)(*self._arguments(r, y, x)), u)
@@ -110,4 +112,6 @@ def as_controller(candidate: Any, interface: Interface | None = None) -> Control
 
 def _required_arguments(function: Any) -> int:
     parameters = inspect.signature(function).parameters.values()
-    return sum(p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
+    return sum(
+        p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters
+    )

@@ -39,7 +39,9 @@ class LinearController(Controller):
     def of(cls, system: Any, interface: Interface | None) -> "LinearController":
         """From a transfer function or state-space system. A continuous one is sampled by Tustin's rule."""
         if not isinstance(system, ct.TransferFunction | ct.StateSpace) or interface is None:
-            raise NNControlError("only a linear system on a given plant is a controller; wrap others in a class")
+            raise NNControlError(
+                "only a linear system on a given plant is a controller; wrap others in a class"
+            )
         system = realise(system)
         expected = len(interface.outputs), len(interface.inputs)
         if (system.ninputs, system.noutputs) != expected:
@@ -50,7 +52,9 @@ class LinearController(Controller):
         if system.isctime(strict=True) and system.nstates:
             system = ct.c2d(system, interface.dt, "tustin")
         if system.dt and system.dt is not True and not np.isclose(system.dt, interface.dt, rtol=1e-6, atol=0):
-            raise NNControlError(f"the controller's sample time is {system.dt:g} s but the plant's is {interface.dt:g} s")
+            raise NNControlError(
+                f"the controller's sample time is {system.dt:g} s but the plant's is {interface.dt:g} s"
+            )
         return cls(system.A, system.B, system.C, system.D, interface)
 
     def start(self, interface: Interface) -> Law:

@@ -22,7 +22,9 @@ def observation_memory(interface: Interface, size: int) -> int:
 def observation_arrays(interface: Interface, memory: int) -> tuple[Array, Array]:
     """The kernels' params and state. The state is the observation, then a flag set by the first measurement."""
     measurements, inputs = interface.measurements, interface.inputs
-    params = pack(memory, len(inputs), measurements.middle, measurements.half_span, inputs.middle, inputs.half_span)
+    params = pack(
+        memory, len(inputs), measurements.middle, measurements.half_span, inputs.middle, inputs.half_span
+    )
     unmeasured = np.zeros(observation_size(interface, memory) - memory * len(inputs))
     return params, pack(unmeasured, np.tile(inputs.scale(interface.rest_input), memory), 0)
 

@@ -31,7 +31,9 @@ def sense(params: Array, state: Array, r: Array, y: Array, x: Array) -> None:
         state[ERROR * p + j] = target - value
         # Weighting the distance from the start keeps an output that rests far from zero free of a bump.
         state[WEIGHTED * p + j] = target - value - (1 - weight) * (target - state[FIRST * p + j])
-        state[SLOPE * p + j] = pole * state[SLOPE * p + j] + (1 - pole) * (state[LAST * p + j] - value) / params[0]
+        state[SLOPE * p + j] = (
+            pole * state[SLOPE * p + j] + (1 - pole) * (state[LAST * p + j] - value) / params[0]
+        )
         state[LAST * p + j] = value
     state[-1] = 1
 
@@ -102,7 +104,7 @@ class PID(Controller):
     def name(self) -> str:
         return "pid"
 
-    def _matrices(self, m: int, p: int) -> tuple[Array, Array, Array, Array]:
+    def matrices(self, m: int, p: int) -> tuple[Array, Array, Array, Array]:
         """kp, ki and kd as (inputs, outputs), and tf for each output."""
         gains = []
         for name in ("kp", "ki", "kd"):
@@ -119,13 +121,20 @@ class PID(Controller):
         if self.tf is not None:
             return kp, ki, kd, per_channel(self.tf, tuple(f"loop {j + 1}" for j in range(p)), "tf")
         proportional = np.abs(kp).sum(axis=0)
-        return kp, ki, kd, np.divide(np.abs(kd).sum(axis=0), 10 * proportional, out=np.zeros(p), where=proportional > 0)
+        return (
+            kp,
+            ki,
+            kd,
+            np.divide(np.abs(kd).sum(axis=0), 10 * proportional, out=np.zeros(p), where=proportional > 0),
+        )
 
     def start(self, interface: Interface) -> Law:
         dt, outputs = interface.dt, interface.outputs
-        kp, ki, kd, tf = self._matrices(len(interface.inputs), len(outputs))
+        kp, ki, kd, tf = self.matrices(len(interface.inputs), len(outputs))
         weights = per_channel(self.b, outputs.names, "b")
-        params = pack(dt, cascade_params(self.outer_gain, interface), weights, tf / (tf + dt), kp, ki * dt, kd)
+        params = pack(
+            dt, cascade_params(self.outer_gain, interface), weights, tf / (tf + dt), kp, ki * dt, kd
+        )
         return Law(params, pack(np.zeros(ROWS * len(outputs)), interface.rest_input, 0), act, update, sense)
 
     def to_tf(self, dt: float | None = None) -> "ct.TransferFunction":
@@ -140,7 +149,7 @@ class PID(Controller):
         s = ct.tf([1, -1], [dt, 0], dt) if positive(dt, "dt", or_zero=True) else ct.tf("s")
         shapes = [np.shape(gain) for gain in (self.kp, self.ki, self.kd)]
         m, p = next((shape for shape in shapes if len(shape) == 2), None) or 2 * (max(shapes) or (1,))
-        kp, ki, kd, tf = self._matrices(m, p)
+        kp, ki, kd, tf = self.matrices(m, p)
 
         def cell(i: int, j: int) -> ct.TransferFunction:
             total = ct.tf(kp[i, j], 1, dt)

@@ -62,7 +62,9 @@ class Sampled:
         if len(T) <= 16:
             response = C @ np.linalg.solve(z[:, None, None] * identity - T, B[None])
         else:
-            response = np.array([C @ solve_triangular(point * identity - T, B, check_finite=False) for point in z])
+            response = np.array(
+                [C @ solve_triangular(point * identity - T, B, check_finite=False) for point in z]
+            )
         return response * (z.astype(complex) ** -self.delay)[:, None, None]
 
     def response(self, frequencies: Array) -> np.ndarray:
@@ -94,7 +96,13 @@ def sample(model: ct.StateSpace, dt: float, fraction: float, holds_input: bool, 
         A, early = whole.A, whole.B - late
     if not holds_input:
         return Sampled(A, late, C, dt, delay)
-    return Sampled(np.block([[A, early], [np.zeros((m, n + m))]]), np.vstack([late, np.eye(m)]), np.hstack([C, D]), dt, delay)
+    return Sampled(
+        np.block([[A, early], [np.zeros((m, n + m))]]),
+        np.vstack([late, np.eye(m)]),
+        np.hstack([C, D]),
+        dt,
+        delay,
+    )
 
 
 def realise(system: ct.LTI) -> ct.StateSpace:
@@ -113,7 +121,9 @@ def realise(system: ct.LTI) -> ct.StateSpace:
         D = np.reshape([part.D for part in parts], (p, m))
         if len(parts) > 1 and len(A):
             A, B, C = _minimal(A, B, C)
-        realised = ct.ss(A, B, C, D, system.dt, inputs=system.input_labels, outputs=system.output_labels, name=system.name)
+        realised = ct.ss(
+            A, B, C, D, system.dt, inputs=system.input_labels, outputs=system.output_labels, name=system.name
+        )
     if not all(np.isfinite(matrix).all() for matrix in (realised.A, realised.B, realised.C, realised.D)):
         raise NNControlError("the system has a coefficient that is NaN or infinite")
     return realised

@@ -43,7 +43,14 @@ def apply_action(
 
 @kernel
 def read_sensors(
-    true: Array, bounds: Array, noise: Array, reference: Array, k: int, params: Array, observation: Array, y: Array
+    true: Array,
+    bounds: Array,
+    noise: Array,
+    reference: Array,
+    k: int,
+    params: Array,
+    observation: Array,
+    y: Array,
 ) -> float:
     """Update the measurement and the observation. Returns the reward, or NaN if the plant has failed.
 
@@ -87,7 +94,9 @@ class ControlEnv(gym.Env[Any, Any]):
         self.render_mode = render_mode
         self.metadata = {"render_modes": RENDER_MODES, "render_fps": min(max(round(1 / interface.dt), 1), 50)}
         self.action_space = gym.spaces.Box(-1, 1, (len(interface.inputs),), np.float32)
-        self.observation_space = gym.spaces.Box(-LIMIT, LIMIT, (observation_size(interface, self.memory),), np.float32)
+        self.observation_space = gym.spaces.Box(
+            -LIMIT, LIMIT, (observation_size(interface, self.memory),), np.float32
+        )
         self._running = False
         self._viewer: Any = None
 
@@ -101,10 +110,14 @@ class ControlEnv(gym.Env[Any, Any]):
     def draw(self, rng: np.random.Generator) -> Episode:
         """The next episode."""
         if self.scenario.dropout:
-            raise NNControlError("an env cannot drop measurements; run that scenario in simulate, with an observer")
+            raise NNControlError(
+                "an env cannot drop measurements; run that scenario in simulate, with an observer"
+            )
         return draw_episode(self.plant, self.task, self.scenario, rng, preview=2)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=None if seed is None else whole(seed, "seed", 0))
         interface = self.interface
         self.episode = self.draw(self.np_random)
@@ -113,7 +126,11 @@ class ControlEnv(gym.Env[Any, Any]):
         self._scaling, self._observation = observation_arrays(interface, self.memory)
         self._limits = np.array([interface.inputs.low, interface.inputs.high, interface.rest_input])
         self._bounds = np.array([*plant.bounds(), interface.outputs.half_span])
-        self._effective, self._measured, self._dt = interface.rest_input, len(interface.measurements), interface.dt
+        self._effective, self._measured, self._dt = (
+            interface.rest_input,
+            len(interface.measurements),
+            interface.dt,
+        )
         self._k, self._running = 0, True
         self._history: list[dict[str, Any]] = []
         observation, _, info = self._sense(interface.rest_input)
@@ -125,11 +142,23 @@ class ControlEnv(gym.Env[Any, Any]):
         episode, k, effective = self.episode, self._k, self._effective
         action, u = np.array(action, dtype=float).ravel(), np.empty(effective.size)
         if action.size != u.size or not apply_action(
-            action, self._limits, episode.actuator, k, self._queue, self._scaling, self._observation, u, effective
+            action,
+            self._limits,
+            episode.actuator,
+            k,
+            self._queue,
+            self._scaling,
+            self._observation,
+            u,
+            effective,
         ):
-            raise NNControlError(f"the action at step {k} is {action}; give {u.size} finite number(s) in [-1, 1]")
+            raise NNControlError(
+                f"the action at step {k} is {action}; give {u.size} finite number(s) in [-1, 1]"
+            )
         disturbances = episode.disturbances
-        episode.plant.advance(self._params, self._state, effective, disturbances[k if len(disturbances) > 1 else 0])
+        episode.plant.advance(
+            self._params, self._state, effective, disturbances[k if len(disturbances) > 1 else 0]
+        )
         if episode.process_noise.size:
             add_to(self._state, episode.process_noise[k])
         self._k = k + 1
@@ -142,7 +171,9 @@ class ControlEnv(gym.Env[Any, Any]):
         episode, k = self.episode, self._k
         true, y = np.empty(self._measured), np.empty(self._measured)
         episode.plant.measure(self._params, self._state, true)
-        reward = read_sensors(true, self._bounds, episode.noise, episode.reference, k, self._scaling, self._observation, y)
+        reward = read_sensors(
+            true, self._bounds, episode.noise, episode.reference, k, self._scaling, self._observation, y
+        )
         r = episode.reference[k].copy()
         info = {"time": k * self._dt, "reference": r, "output": true[: r.size], "measurement": y, "input": u}
         if self.render_mode:
@@ -154,7 +185,9 @@ class ControlEnv(gym.Env[Any, Any]):
     def render(self) -> Any:
         """The episode so far as a strip chart: an RGB array, or a window in ``human`` mode."""
         if self.render_mode is None:
-            raise NNControlError("this env has no render mode; make it with render_mode='rgb_array' or 'human'")
+            raise NNControlError(
+                "this env has no render mode; make it with render_mode='rgb_array' or 'human'"
+            )
         if not hasattr(self, "episode"):
             raise gym.error.ResetNeeded("there is nothing to draw yet; call env.reset()")
         if self._viewer is None:
@@ -202,7 +235,9 @@ def build_env(
 ) -> ControlEnv:
     """An env from a plant's defaults and the keywords of ``gymnasium.make``."""
     plant = plant.with_parameters(**parameters) if parameters else plant
-    task = Task.of(plant.interface, default_reference if reference is None else reference, steps, default_steps)
+    task = Task.of(
+        plant.interface, default_reference if reference is None else reference, steps, default_steps
+    )
     return ControlEnv(plant, task, scenario, memory, render_mode)
 
 
@@ -247,7 +282,14 @@ def make_env(
     scenario, memory, render_mode
         See :class:`ControlEnv`.
     """
-    given = {"input_range": input_range, "output_range": output_range, "dt": dt, "x0": x0, "u0": u0, "bound": bound}
+    given = {
+        "input_range": input_range,
+        "output_range": output_range,
+        "dt": dt,
+        "x0": x0,
+        "u0": u0,
+        "bound": bound,
+    }
     given = {name: value for name, value in {**given, "delay": delay or None}.items() if value is not None}
     if hasattr(system, "to_plant"):
         plant = system.to_plant(**given)
@@ -261,7 +303,12 @@ def make_env(
         plant = wrap_system(system, input_range, output_range, dt, x0, u0, delay, bound)
     if reference is None:
         reference = plant.default_reference(DEFAULT_STEPS if steps is None else whole(steps, "steps", 2))
-    settings = {"plant": plant, "task": Task.of(plant.interface, reference, steps), "scenario": scenario, "memory": memory}
+    settings = {
+        "plant": plant,
+        "task": Task.of(plant.interface, reference, steps),
+        "scenario": scenario,
+        "memory": memory,
+    }
     env = ControlEnv(**settings, render_mode=render_mode)
     env.spec = EnvSpec(
         "nncontrol/Custom-v0",

@@ -49,11 +49,17 @@ def to_iosys(thing: Any, env: Any = None) -> ct.NonlinearIOSystem:
         return _observer_system(part, interface)
 
     law = PureLaw(part.start(interface), interface, part.preview)
-    references = [f"{name}_ref" + (f"+{j}" if j else "") for j in range(part.preview + 1) for name in interface.outputs.names]
+    references = [
+        f"{name}_ref" + (f"+{j}" if j else "")
+        for j in range(part.preview + 1)
+        for name in interface.outputs.names
+    ]
     estimates = [f"{name}_hat" for name in getattr(part, "state_names", range(part.states_needed))]
     return block(
         lambda state, signals: law.update(state, signals),
-        lambda state, signals: np.clip(law.command(state, signals), interface.inputs.low, interface.inputs.high),
+        lambda state, signals: np.clip(
+            law.command(state, signals), interface.inputs.low, interface.inputs.high
+        ),
         law.x0,
         interface.dt,
         inputs=[*references, *interface.measurements.names, *estimates],
@@ -65,7 +71,9 @@ def block(update: Any, output: Any, x0: Array, dt: float, **names: Any) -> ct.No
     """A discrete system from ``update(state, inputs)`` and ``output(state, inputs)``, which get float copies."""
 
     def adapted(function: Any) -> Any:
-        return lambda t, state, inputs, params: function(np.array(state, dtype=float), np.array(inputs, dtype=float))
+        return lambda t, state, inputs, params: function(
+            np.array(state, dtype=float), np.array(inputs, dtype=float)
+        )
 
     system = ct.nlsys(adapted(update), adapted(output), dt=dt, **{"states": x0.size, **names})
     system.x0 = x0
@@ -111,7 +119,9 @@ class PureLaw:
         if not self._counts:
             return dataclasses.replace(self._first, state=state.copy())
         if state[0] not in self._copies:
-            raise NNControlError("a controller that is a Python object can only be stepped onwards from its x0")
+            raise NNControlError(
+                "a controller that is a Python object can only be stepped onwards from its x0"
+            )
         return self._copies[state[0]].copy()
 
     def _split(self, signals: Array) -> tuple[Array, Array, Array]:

@@ -42,7 +42,15 @@ class Record:
 
     @property
     def signals(self) -> tuple[Array, ...]:
-        return self.output, self.measurement, self.command, self.input, self.state, self.estimate, self.estimate_std
+        return (
+            self.output,
+            self.measurement,
+            self.command,
+            self.input,
+            self.state,
+            self.estimate,
+            self.estimate_std,
+        )
 
 
 @kernel(inline="always")
@@ -66,7 +74,23 @@ def closed_loop(
     correct: Kernel, estimate: Kernel, predict: Kernel, vectors: Any, tables: Any, signals: Any, preview: int,
 ) -> int:  # fmt: skip
     """Measure, correct, estimate, act, clip, update, predict, advance. Returns how the run ended."""
-    plant, state, law, memory, observer, belief, low, high, y_low, y_high, rest, queue, seen, effective, progress = vectors
+    (
+        plant,
+        state,
+        law,
+        memory,
+        observer,
+        belief,
+        low,
+        high,
+        y_low,
+        y_high,
+        rest,
+        queue,
+        seen,
+        effective,
+        progress,
+    ) = vectors
     reference, noise, actuator, disturbances, process_noise = tables
     outputs, measurements, commands, inputs, states, estimates, deviations = signals
     observed, noisy, jolted = estimates.shape[1] > 0, noise.shape[0] > 1, process_noise.shape[1] > 0
@@ -160,7 +184,9 @@ def can_compile(episode: Episode, law: Law, observer: Filter) -> bool:
     return all(is_jitted(function) for function in _kernels(episode, law, observer))
 
 
-def run_loop(episode: Episode, law: Law, observer: Filter, preview: int, record: Record, *, compiled: bool) -> int:
+def run_loop(
+    episode: Episode, law: Law, observer: Filter, preview: int, record: Record, *, compiled: bool
+) -> int:
     """Fill ``record`` by the compiled or the Python loop."""
     plant = episode.plant
     interface = plant.interface

@@ -52,7 +52,9 @@ def simulate(
     controller = as_controller(controller, env.plant.interface)
     scenario = env.scenario if scenario is None else get_scenario(scenario, env.plant)
     if scenario.dropout and observer is None:
-        raise NNControlError(f"scenario {scenario.name!r} drops measurements; give an observer to bridge them")
+        raise NNControlError(
+            f"scenario {scenario.name!r} drops measurements; give an observer to bridge them"
+        )
     rng = np.random.default_rng(whole(seed, "seed", 0))
     episode = draw_episode(env.plant, env.task, scenario, rng, controller.preview)
     return run_episode(episode, controller, observer, engine)
@@ -75,7 +77,9 @@ def check_fit(episode_or_env: Any, controller: Controller, observer: Observer | 
         )
 
 
-def run_episode(episode: Episode, controller: Controller, observer: Observer | None = None, engine: str = "auto") -> Run:
+def run_episode(
+    episode: Episode, controller: Controller, observer: Observer | None = None, engine: str = "auto"
+) -> Run:
     """Run an episode that is already drawn."""
     check_fit(episode, controller, observer, engine)
     plant = episode.plant
@@ -84,7 +88,9 @@ def run_episode(episode: Episode, controller: Controller, observer: Observer | N
     estimate_names = observer.state_names if observer else ()
     compilable = loop.can_compile(episode, law, estimator)
     if engine == "compiled" and not compilable:
-        raise NNControlError("the plant, controller or observer is plain Python; use engine='auto' or 'python'")
+        raise NNControlError(
+            "the plant, controller or observer is plain Python; use engine='auto' or 'python'"
+        )
     if engine == "auto":
         engine = "compiled" if compilable else "python"
 
@@ -96,7 +102,9 @@ def run_episode(episode: Episode, controller: Controller, observer: Observer | N
 
             ending, law = run_interconnected(episode, law, estimator, controller.preview, record)
         else:
-            ending = loop.run_loop(episode, law, estimator, controller.preview, record, compiled=engine == "compiled")
+            ending = loop.run_loop(
+                episode, law, estimator, controller.preview, record, compiled=engine == "compiled"
+            )
     except Exception as error:
         if not record.progress[1]:
             raise

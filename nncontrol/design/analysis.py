@@ -1,0 +1,85 @@
+"""A PID's loops at each operating point: frequency responses and margins."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nncontrol.controllers.pid import PID
+from nncontrol.core.arrays import Array
+from nncontrol.core.interface import Interface
+from nncontrol.design.loops import closed_loop_poles, grid_for, pid_terms, without_delay
+from nncontrol.design.margins import Margins, margins_of
+from nncontrol.design.operating_points import OperatingPoint, operating_points
+from nncontrol.simulation.env import unwrap
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """The loop broken at one input, with the others closed, at the operating point that holds ``output``."""
+
+    input: str
+    output: Array
+    frequencies: Array
+    response: np.ndarray
+    margins: Margins
+
+
+def analyse_pid(env: Any, pid: PID) -> list[Loop]:
+    """The loop at each input and each operating point across the reference's range."""
+    interface = unwrap(env).interface
+    return [loop for point in operating_points(env) for loop in LoopAnalysis(point, interface).loops(pid)]
+
+
+class LoopAnalysis:
+    """Any PID at one operating point."""
+
+    def __init__(self, point: OperatingPoint, interface: Interface) -> None:
+        self.point, self.interface = point, interface
+        self.frequencies = grid_for([point.model], 800)
+        self._plant = point.model.response(self.frequencies)
+
+    def _feedback(self, pid: PID) -> tuple[Array, Array, Array, Array]:
+        """The gains on the whole measurement."""
+        interface = self.interface
+        kp, ki, kd, tf = pid.matrices(len(interface.inputs), len(interface.outputs))
+        if interface.rates is None:
+            return kp, ki, kd, tf
+        if pid.outer_gain is None:
+            return np.hstack([kp, 0 * kp]), np.hstack([ki, 0 * ki]), np.hstack([kd, 0 * kd]), np.tile(tf, 2)
+        outer = pid.outer_gain
+        return (
+            np.hstack([kp * pid.b * outer, kp]),
+            np.hstack([ki * outer, ki]),
+            np.hstack([0 * kd, kd]),
+            np.tile(tf, 2),
+        )
+
+    def _sensitivities(self, pid: PID, frequencies: Array, plant: np.ndarray) -> np.ndarray:
+        kp, ki, kd, tf = self._feedback(pid)
+        integral, derivative = pid_terms(frequencies[:, None, None], self.interface.dt, tf)
+        around = (kp + ki * integral + kd * derivative) @ plant
+        return np.diagonal(np.linalg.inv(np.eye(len(kp)) + around), axis1=1, axis2=2)
+
+    def peaks(self, pid: PID) -> Array:
+        """The peak sensitivity at each input."""
+        return np.abs(self._sensitivities(pid, self.frequencies, self._plant)).max(axis=0)
+
+    def stable(self, pid: PID) -> bool:
+        return bool(
+            np.abs(closed_loop_poles(without_delay(self.point.model), *self._feedback(pid))).max() < 1 + 1e-10
+        )
+
+    def loops(self, pid: PID) -> list[Loop]:
+        stable, found = self.stable(pid), []
+        for i, name in enumerate(self.interface.inputs.names):
+
+            def response(frequencies: Array, i: int = i) -> np.ndarray:
+                return (
+                    1 / self._sensitivities(pid, frequencies, self.point.model.response(frequencies))[:, i]
+                    - 1
+                )
+
+            margins = margins_of(response, self.frequencies, stable)
+            found.append(Loop(name, self.point.output, self.frequencies, response(self.frequencies), margins))
+        return found

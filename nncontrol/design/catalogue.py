@@ -1,0 +1,87 @@
+"""The controllers that can be made by name."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nncontrol.core.errors import NNControlError, unknown_name
+from nncontrol.core.protocols import Controller
+from nncontrol.simulation.env import ControlEnv, unwrap
+
+
+def _accept(function: Callable[..., Any], options: dict[str, Any], name: str) -> dict[str, Any]:
+    known = [
+        key for key in inspect.signature(function).parameters if key not in ("env", "interface", "model_use")
+    ]
+    for key in options:
+        if key not in known:
+            raise unknown_name(f"{name} setting", key, known)
+    return options
+
+
+def _pid(env: ControlEnv, gain_sign: Any, **options: Any) -> Controller:
+    from nncontrol.controllers.pid import PID
+    from nncontrol.design.tuning import tune_pid
+
+    if options.keys() & {"kp", "ki", "kd"}:
+        return PID(**_accept(PID, options, "pid"), interface=env.interface)
+    return tune_pid(env, **_accept(tune_pid, options, "pid"))
+
+
+def _predictive_grnn(env: ControlEnv, gain_sign: Any, **options: Any) -> Controller:
+    from nncontrol.design.teaching import teach_grnn
+
+    return teach_grnn(env, **_accept(teach_grnn, options, "predictive-grnn"))
+
+
+def _adaptive(law: Any, env: ControlEnv, gain_sign: Any, options: dict[str, Any]) -> Controller:
+    from nncontrol.design.rough_model import rough_settings
+
+    _accept(law, options, law.__name__)
+    if "gain" not in options:
+        options = {**rough_settings(env), "model_use": "rough gain and lag", **options}
+    if gain_sign is not None:
+        gain = np.asarray(options["gain"], dtype=float)
+        present = np.sign(gain if gain.ndim < 2 else np.diag(gain)[:, None])
+        wanted = np.reshape(gain_sign, (-1, 1)) if gain.ndim == 2 else gain_sign
+        options["gain"] = gain * np.where(present * wanted < 0, -1, 1)
+    return law(**options, interface=env.interface)
+
+
+def _adaptive_estimator(env: ControlEnv, gain_sign: Any, **options: Any) -> Controller:
+    from nncontrol.controllers.adaptive_estimator import AdaptiveEstimator
+
+    return _adaptive(AdaptiveEstimator, env, gain_sign, options)
+
+
+def _adaptive_grnn(env: ControlEnv, gain_sign: Any, **options: Any) -> Controller:
+    from nncontrol.controllers.adaptive_grnn import AdaptiveGRNN
+
+    return _adaptive(AdaptiveGRNN, env, gain_sign, options)
+
+
+CONTROLLERS: dict[str, tuple[Callable[..., Controller], str]] = {
+    "pid": (_pid, "a PID tuned on the plant's linearisations"),
+    "predictive-grnn": (_predictive_grnn, "a GRNN taught by another controller, by default that PID"),
+    "adaptive-estimator": (_adaptive_estimator, "learns the plant's dynamics online, and cancels them"),
+    "adaptive-grnn": (_adaptive_grnn, "learns the input online"),
+}
+
+
+def make_controller(name: str, env: Any, gain_sign: Any = None, **options: Any) -> Controller:
+    """The named controller, designed for ``env``.
+
+    ``options`` go to :func:`tune_pid` (or to :class:`PID` if gains are among them), to :func:`teach_grnn`, or
+    to the controller's class. ``gain_sign`` is +1 if more input raises the output and −1 if it lowers it, or one
+    of those for each output. The learning controllers use it; the others find it from the model.
+    """
+    if name not in CONTROLLERS:
+        raise unknown_name("controller", name, CONTROLLERS)
+    env = unwrap(env)
+    if gain_sign is not None and not (
+        np.isin(gain_sign, (-1, 1)).all() and np.size(gain_sign) in (1, len(env.interface.outputs))
+    ):
+        raise NNControlError(f"gain_sign must be 1 or -1, or one of those for each output; got {gain_sign!r}")
+    return CONTROLLERS[name][0](env, gain_sign, **options)

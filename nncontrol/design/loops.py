@@ -1,0 +1,124 @@
+"""A plant's linear models in scaled units, arranged as one loop for each output."""
+
+import dataclasses
+
+import control as ct
+import numpy as np
+from scipy.linalg import block_diag
+from scipy.optimize import linear_sum_assignment
+
+from nncontrol.core.arrays import Array
+from nncontrol.core.errors import NotApplicableError
+from nncontrol.core.interface import Channels, Interface
+from nncontrol.design.margins import frequency_grid
+from nncontrol.design.operating_points import OperatingPoint
+from nncontrol.plants.linear import Sampled
+
+# Eigenvalues get slow with a state for each sample of dead time; past this, a Padé approximant stands in.
+LONGEST_EXACT_DELAY = 24
+
+
+def controlled(interface: Interface) -> Channels:
+    """What the innermost loops control: the rates where they are measured, and otherwise the outputs."""
+    return interface.rates or interface.outputs
+
+
+def scaled_models(points: list[OperatingPoint], interface: Interface) -> list[Sampled]:
+    """The distinct models from input to controlled signal, with every range scaled to ±1."""
+    signals, inputs = controlled(interface), interface.inputs
+    if len(signals) > len(inputs):
+        raise NotApplicableError(
+            f"{len(inputs)} input(s) cannot hold {len(signals)} outputs at their set points"
+        )
+    models: list[Sampled] = []
+    for point in points:
+        model = point.model
+        C = model.C[-len(signals) :] / signals.half_span[:, None]
+        # States that never reach these signals, as the attitude never reaches the rates, are no part of the loop.
+        seen = np.any(C != 0, axis=0)
+        for _ in seen:
+            seen = seen | np.any(model.A[seen] != 0, axis=0)
+        models.append(
+            Sampled(
+                model.A[seen][:, seen], model.B[seen] * inputs.half_span, C[:, seen], model.dt, model.delay
+            )
+        )
+
+    frequencies = grid_for(models, 30)
+    responses = [model.response(frequencies) for model in models]
+    sizes = np.array([np.abs(response[-15:]).max() for response in responses])
+    if not sizes.any():
+        raise NotApplicableError("the input does not move the output at any operating point; check the plant")
+    # Where the gain vanishes, as that of u³ does at zero, there is no loop to design for.
+    return [
+        model
+        for i, model in enumerate(models)
+        if sizes[i] > 1e-4 * sizes.max()
+        and not any(np.allclose(responses[i], r, 1e-4, 1e-7 * sizes[i]) for r in responses[:i])
+    ]
+
+
+def grid_for(models: list[Sampled], count: int) -> Array:
+    poles = np.concatenate([np.linalg.eigvals(model.A) for model in models])
+    return frequency_grid(poles, models[0].dt, models[0].delay, count)
+
+
+def real_gain(model: Sampled, frequency: float) -> Array:
+    """The gain matrix on the time scale of ``frequency``: the transfer matrix at a real z beyond every pole.
+
+    Its sign is the one that a controller must have, also for integrating and unstable plants.
+    """
+    poles = np.linalg.eigvals(model.A)
+    growth = poles.real[np.abs(poles.imag) < 1e-9].max(initial=1.0) - 1
+    return dataclasses.replace(model, delay=0).at(np.array([1 + 2 * growth + frequency * model.dt])).real[0]
+
+
+def pairing(gain: Array) -> tuple[Array, Array]:
+    """The (inputs, loops) selection whose relative gains are nearest 1, and those relative gains."""
+    relative = gain * np.linalg.pinv(gain).T
+    loops, inputs = linear_sum_assignment(np.abs(relative - 1) + 10 * (relative <= 0))
+    return np.eye(gain.shape[1])[:, inputs], relative[loops, inputs]
+
+
+def decoupler(gain: Array) -> Array:
+    """The (inputs, loops) matrix that moves one output at a time."""
+    inverse = np.linalg.pinv(gain)
+    return inverse / np.abs(inverse).max(axis=0).clip(min=1e-300)
+
+
+def mixed(model: Sampled, mixer: Array) -> Sampled:
+    return dataclasses.replace(model, B=model.B @ mixer)
+
+
+def without_delay(model: Sampled) -> Sampled:
+    """The model with its dead time moved into its states, for finding closed-loop poles."""
+    if model.delay <= LONGEST_EXACT_DELAY:
+        system = model.to_ss()
+    else:
+        pade, duration = ct.ss(ct.tf(*ct.pade(12, 10))), model.delay * model.dt / 12
+        lag = ct.c2d(ct.ss(pade.A / duration, pade.B / duration, pade.C, pade.D), model.dt, "tustin")
+        copies = (block_diag(*[matrix] * model.B.shape[1]) for matrix in (lag.A, lag.B, lag.C, lag.D))
+        system = ct.ss(model.A, model.B, model.C, 0, model.dt) * ct.ss(*copies, model.dt)
+    return Sampled(system.A, system.B, system.C, model.dt)
+
+
+def pid_terms(frequencies: Array, dt: float, tf: Array) -> tuple[np.ndarray, np.ndarray]:
+    """The frequency responses of the sampled integral and of the filtered derivative."""
+    s = -np.expm1(-1j * frequencies * dt) / dt
+    return 1 / s, s / (1 + tf * s)
+
+
+def closed_loop_poles(model: Sampled, kp: Array, ki: Array, kd: Array, tf: Array) -> np.ndarray:
+    """The poles of a model without dead time, under a PID with (inputs, measurements) gain matrices."""
+    A, B, C, dt = model.A, model.B, model.C, model.dt
+    # One integrator for each independent direction; a spare one would be a false pole at z = 1.
+    left, sizes, right = np.linalg.svd(ki, full_matrices=False)
+    used = sizes > 1e-12 * sizes[0]
+    n, integrators, filters = len(A), int(used.sum()), len(C)
+    pole = tf / (tf + dt)
+    slope = kd * (1 - pole) / dt
+    closed = np.zeros((n + integrators + filters,) * 2)
+    closed[:n] = np.hstack([A - B @ (kp + ki * dt + slope) @ C, -B @ left[:, used] * sizes[used], B @ slope])
+    closed[n:, :n] = np.vstack([dt * right[used] @ C, (1 - pole)[:, None] * C])
+    closed[n:, n:] = np.diag(np.r_[np.ones(integrators), pole])
+    return np.linalg.eigvals(closed)

@@ -1,0 +1,244 @@
+"""The search for PID gains, one loop at a time with the others closed. Everything here is in scaled units.
+
+The cost is 1 / ki: the integrated error after a load step. The peak of |G S / s| equals that unless the loop
+rings, so it serves as the limit on ringing, and as the cost without an integral. Exact penalties on the cost's
+logarithm keep the limits, and give way gradually where a plant cannot meet them.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+
+from nncontrol.core.arrays import Array
+from nncontrol.design.loops import closed_loop_poles, pid_terms, without_delay
+from nncontrol.plants.linear import Sampled
+
+NOISE_GAIN = 20  # an error of 1% of the output range moves the input by at most 20% of its range
+SEEDS = 600
+UNSTABLE = 1e4
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What a loop is tuned for.
+
+    ``terms`` says which of kp, ki, kd and tf are used. A ``moving`` reference has no steps to ring after, and
+    is followed with an error proportional to 1 / ki. A loop tuned ``alone`` ignores what it does to the others.
+    """
+
+    terms: tuple[bool, bool, bool, bool]
+    peak: float
+    crossover: float | None = None
+    phase_margin: float | None = None
+    moving: bool = False
+    alone: bool = False
+
+
+class LoopSearch:
+    """The gains of all loops as rows of (kp, ki, kd, tf), and the means to improve one row."""
+
+    def __init__(self, models: list[Sampled], frequencies: Array) -> None:
+        self.frequencies, self.dt = frequencies, models[0].dt
+        self.models = [without_delay(model) for model in models]
+        self.plant = np.array([model.response(frequencies) for model in models])
+        self.gains = np.zeros((self.plant.shape[-1], 4))
+
+    def controller(self, gains: Array) -> np.ndarray:
+        """The frequency response of each row of gains."""
+        kp, ki, kd, tf = gains.T[..., None]
+        integral, derivative = pid_terms(self.frequencies, self.dt, tf)
+        return kp + ki * integral + kd * derivative
+
+    def sensitivity(self) -> np.ndarray:
+        """(I + G C)⁻¹, as (points, frequencies, loops, loops)."""
+        return np.linalg.inv(np.eye(len(self.gains)) + self.plant * self.controller(self.gains).T[:, None, :])
+
+    def pole_sizes(self) -> Array:
+        kp, ki, kd, tf = self.gains.T
+        return np.abs(
+            np.concatenate(
+                [closed_loop_poles(m, np.diag(kp), np.diag(ki), np.diag(kd), tf) for m in self.models]
+            )
+        )
+
+    def _instability(self, loop: int, gains: Array) -> float:
+        """Zero if stable. It counts the unstable poles, since loops not yet closed may leave some."""
+        self.gains[loop] = gains
+        excess = self.pole_sizes() - 1
+        unstable = excess[excess > 1e-9]
+        return (
+            UNSTABLE * (unstable.size + np.tanh(np.log1p(unstable.max() * 1e9) / 20))
+            if unstable.size
+            else 0.0
+        )
+
+    def open(self, loop: int) -> None:
+        """Open one loop, and note what it sees with the others closed."""
+        self.gains[loop] = 0
+        self._loop, self._others = loop, self.sensitivity()
+        self._reach = (self._others @ self.plant)[..., loop]
+        self._seen = self._reach[..., loop]
+        self._coupling = self._reach[..., :, None] * self._others[..., None, loop, :]
+
+    def cost(self, gains: Array, goal: Goal) -> Array:
+        """The cost of each row of gains for the open loop, not counting stability."""
+        controller = self.controller(gains)[:, None]
+        own = 1 / (1 + controller * self._seen)
+        effort = controller * own
+        tracking = np.abs(1 - own).max(axis=1)
+        load = np.abs(self._seen * own / self.frequencies).max(axis=(1, 2))
+        ringing = load * np.abs(gains[:, 1]) / (2 if goal.moving else 1)
+        if goal.terms[1]:
+            load = 1 / np.abs(gains[:, 1])
+        mixed_signs = (gains[:, :3] > 0).any(axis=1) & (gains[:, :3] < 0).any(axis=1)
+        noise = np.abs(effort).max(axis=(1, 2))
+        entries = (
+            own
+            if goal.alone or len(self.gains) == 1
+            else self._others - effort[..., None, None] * self._coupling
+        )
+        peak = np.abs(entries).reshape(len(gains), -1).max(axis=1)
+        # Below 1 this proves stability under one more sample of dead time, with room to spare.
+        delay_risk = (tracking * 2 * np.sin(self.frequencies * self.dt / 2)).max(axis=1)
+
+        def excess(ratio: Array) -> Array:
+            return np.log(np.maximum(ratio, 1))
+
+        return (
+            np.log(load)
+            + 0.03 * np.log(noise)
+            + 0.03
+            * (gains[:, 2] != 0)  # a derivative, or terms that oppose each other, must earn their place
+            + (0.02 if goal.moving else 0.2) * mixed_signs
+            + 6 * excess(ringing)
+            + 30 * excess(1.003 * peak / goal.peak)  # the true peak lies between grid points
+            + 6 * excess(tracking.max(axis=1) / (0.85 * goal.peak))
+            + 6 * excess(delay_risk / 1.25)
+            + 4 * excess(noise / NOISE_GAIN)
+        )
+
+    def _ranked(self, candidates: Array, goal: Goal, wanted: int) -> list[tuple[float, Array]]:
+        """The best few, with stability counted. Poles are dear, so they are found in order of cost."""
+        blocks = np.array_split(candidates, -(-len(candidates) // 32))
+        costs = np.nan_to_num(np.concatenate([self.cost(block, goal) for block in blocks]), nan=np.inf)
+        ranked = []
+        for i in np.argsort(costs):
+            instability = self._instability(self._loop, candidates[i])
+            ranked.append((instability + costs[i] * (1e-3 if instability else 1), candidates[i]))
+            wanted -= not instability
+            if not wanted:
+                break
+        return sorted(ranked, key=lambda pair: pair[0])
+
+    def improve(self, loop: int, goal: Goal) -> bool:
+        """Retune one loop. Returns False if no gains have the crossover and phase margin that were asked for."""
+        previous = self.gains[loop].copy()
+        self.open(loop)
+        with np.errstate(all="ignore"):
+            if goal.crossover or goal.phase_margin:
+                candidates = self._placed(goal)
+                if not len(candidates):
+                    return False
+                best = self._ranked(candidates, goal, 1)[0][1]
+            else:
+                seeds = self._seeds(goal)
+                starts = [gains for _, gains in self._ranked(seeds, goal, 2)[:2]]
+                starts = [previous, starts[0]] if previous.any() else starts
+                if goal.terms[1] and goal.terms[2]:
+                    starts.append(self._ranked(seeds[: SEEDS // 3] * [1, 1, 0, 0], goal, 1)[0][1])
+                best = min((self._polished(start, goal) for start in starts), key=lambda pair: pair[0])[1]
+                # A fresh simplex gets past the cost's corners, and a good PI may gain from a derivative.
+                starts = [best]
+                if goal.terms[2] and not best[2]:
+                    time = abs(best[0] / best[1]) / 8 if best[1] else self.dt
+                    starts += [best + np.array([0, 0, sign * best[0] * time, time / 5]) for sign in (1, -1)]
+                best = min((self._polished(start, goal) for start in starts), key=lambda pair: pair[0])[1]
+        self.gains[loop] = best * [1, 1, 1, best[3] > 0.01 * self.dt]
+        return True
+
+    def _seeds(self, goal: Goal) -> Array:
+        """Controllers of random shape, each sized to cross over near a random frequency."""
+        rng = np.random.default_rng(0)
+        at = rng.integers(len(self.frequencies) // 6, len(self.frequencies), SEEDS)
+        w = self.frequencies[at]
+        shapes = 10 ** rng.uniform([-0.7, -2, -1.5, -1.3], [0, 0.3, 0.5, 0], (SEEDS, 4))
+        gains = shapes * np.column_stack([np.ones(SEEDS), w, 1 / w, 1 / w]) * goal.terms
+        # Resonant and non-minimum-phase plants can need terms of opposite signs.
+        gains[:, :3] *= rng.choice([-1, 1], (SEEDS, 1)) * rng.choice([-1, 1], (SEEDS, 3), p=[0.1, 0.9])
+        size = np.abs(self.controller(gains)[np.arange(SEEDS), at]) * np.abs(self._seen[:, at]).max(axis=0)
+        gains[:, :3] *= (10 ** rng.uniform(-0.7, 0.3, SEEDS) / size)[:, None]
+        return gains[np.isfinite(gains).all(axis=1)]
+
+    def _polished(self, start: Array, goal: Goal) -> tuple[float, Array]:
+        used, lowest = start != 0, np.inf
+
+        def gains_at(logs: Array) -> Array:
+            gains = start.copy()
+            gains[used] *= np.exp(np.clip(logs, -12, 12))
+            return gains
+
+        def total(logs: Array) -> float:
+            nonlocal lowest
+            gains = gains_at(logs)
+            cost = float(np.nan_to_num(self.cost(gains[None], goal)[0], nan=UNSTABLE))
+            if lowest < UNSTABLE / 2 and cost >= lowest:
+                return cost  # it cannot win, so its poles do not matter
+            instability = self._instability(self._loop, gains)
+            cost = instability + cost * (1e-3 if instability else 1)
+            lowest = min(lowest, cost)
+            return cost
+
+        size = int(used.sum())
+        simplex = np.vstack([np.zeros(size), -0.5 * np.eye(size)])
+        options = {
+            "initial_simplex": simplex,
+            "maxfev": 60 * size,
+            "xatol": 3e-3,
+            "fatol": 1e-3,
+            "adaptive": size > 2,
+        }
+        found = minimize(total, simplex[0], method="Nelder-Mead", options=options)
+        return float(found.fun), gains_at(found.x)
+
+    def _placed(self, goal: Goal) -> Array:
+        """Gains that cross over with the phase margin asked for, at the middle operating point."""
+        margin = np.radians(goal.phase_margin or 60)
+        at = (
+            np.searchsorted(self.frequencies, [goal.crossover])
+            if goal.crossover
+            else np.arange(len(self.frequencies) - 1)
+        )
+        w, seen = self.frequencies[at], self._seen[len(self._seen) // 2, at]
+        needed = -np.exp(1j * margin) / seen
+        tf = 0.1 / w
+        basis = np.array([np.ones(len(w)), *pid_terms(w, self.dt, tf)])
+        has_p, has_i, has_d, _ = goal.terms
+        found = []
+
+        def keep(gains: Array, valid: np.ndarray) -> None:
+            valid = (
+                valid
+                & ((gains >= 0).all(axis=0) | (gains <= 0).all(axis=0))
+                & (gains[1] != 0 if has_i else True)
+            )
+            found.append(np.vstack([gains, tf * (gains[2] != 0)]).T[valid])
+
+        def solve(other: int, ki: Array) -> None:
+            gains = np.array([0 * w, ki, 0 * w])
+            remainder = needed - ki * basis[1]
+            gains[other] += remainder.imag / basis[other].imag
+            gains[0] = (needed - gains[1] * basis[1] - gains[2] * basis[2]).real
+            keep(gains, np.isfinite(gains).all(axis=0))
+
+        if has_p and has_i:
+            solve(1, 0 * w)
+        if has_d:
+            for share in np.outer([-1, 1], np.geomspace(0.02, 1, 12)).ravel() if has_i else [0]:
+                solve(2, share * np.abs(needed) * w)
+        # Where the plant lags too little for that margin, the most lagging term alone has more.
+        for sign in (-1, 1):
+            term = 1 if has_i else 0
+            gains = np.eye(3)[:, [term]] * sign / np.abs(basis[term] * seen)
+            keep(gains, np.angle(-gains[term] * basis[term] * seen) >= margin)
+        return np.vstack(found)

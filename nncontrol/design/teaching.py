@@ -1,0 +1,137 @@
+"""Teaching a GRNN to do what another controller does."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from nncontrol.controllers.custom import as_controller
+from nncontrol.controllers.pid import PID
+from nncontrol.controllers.predictive_grnn import PredictiveGRNN
+from nncontrol.core.arrays import Array, whole
+from nncontrol.core.errors import NotApplicableError
+from nncontrol.core.protocols import Controller
+from nncontrol.core.run import Run
+from nncontrol.design.tuning import tune_pid
+from nncontrol.networks.grnn import GRNN
+from nncontrol.plants.episode import Episode, draw_episode
+from nncontrol.plants.scenario import Scenario
+from nncontrol.plants.task import Task
+from nncontrol.simulation.env import ControlEnv, unwrap
+from nncontrol.simulation.simulate import run_episode
+
+LONGEST_LESSON = 3000
+
+
+def teach_grnn(
+    env: Any,
+    teacher: Any = None,
+    *,
+    features: str | None = None,
+    samples: int = 400,
+    local_linear: bool = True,
+    sigma: float | None = None,
+    runs: list[Run] | None = None,
+    seed: int = 0,
+) -> PredictiveGRNN:
+    """A GRNN controller that imitates ``teacher``, by default the tuned PID.
+
+    The teacher tracks random steps across the operating range, quick and slow, with and without noise and
+    disturbances: the GRNN is only as good as that coverage. The env's own reference is not among them.
+
+    Parameters
+    ----------
+    features
+        See :class:`PredictiveGRNN`. By default ``"errors"`` for a PID; for another teacher, whichever of
+        ``"static"`` and ``"history"`` follows it more closely on a run that was not taught.
+    samples
+        How many of the teacher's steps the network keeps. They are chosen to lie far apart.
+    local_linear, sigma
+        As in :class:`GRNN`.
+    runs
+        Learn from these runs of the teacher instead.
+    """
+    env = unwrap(env)
+    teacher = tune_pid(env) if teacher is None else as_controller(teacher, env.interface)
+    rng = np.random.default_rng([whole(seed, "seed", 0), 1])  # apart from the streams of simulate's seeds
+    if runs is None:
+        runs = [run_episode(episode, teacher) for episode in _lessons(env, teacher.preview, rng)]
+    conditioning = teacher if isinstance(teacher, PID) else None
+
+    students = []
+    for name in [features] if features else ["errors"] if conditioning else ["static", "history"]:
+        student = PredictiveGRNN(
+            None, name, teacher.preview, conditioning, env.interface, f"taught by {teacher.name}"
+        )
+        X, u = _examples(student, runs, whole(samples, "samples", 2))
+        students.append(
+            dataclasses.replace(student, network=GRNN(sigma=sigma, local_linear=local_linear).fit(X, u))
+        )
+    if len(students) == 1:
+        return students[0]
+    exam = _lessons(env, teacher.preview, rng)[0]
+    answer = run_episode(exam, teacher)
+    return min(students, key=lambda student: _distance(student, exam, answer))
+
+
+def _lessons(env: ControlEnv, preview: int, rng: np.random.Generator) -> list[Episode]:
+    plant, interface = env.plant, env.interface
+    steps = min(max(env.task.steps, 600), LONGEST_LESSON)
+    low, high = env.task.operating_range()
+    # Reach back to where a run starts, and a little beyond the reference, but not beyond the output range.
+    start, margin = plant.initial_measurement()[: len(low)], 0.1 * (high - low)
+    ends = np.clip([low - margin, high + margin], interface.outputs.low, interface.outputs.high)
+    wide = np.clip(
+        [np.minimum(ends[0], start), np.maximum(ends[1], start)],
+        interface.outputs.low,
+        interface.outputs.high,
+    )
+    noise = 0.01 * interface.measurements.half_span
+    load = np.repeat(rng.uniform(-0.2, 0.2, (10, len(interface.inputs))), -(-steps // 10), axis=0)
+    plans = [
+        (ends, Scenario(random_steps=10)),
+        (ends, Scenario(random_steps=30, disturbance=load * interface.inputs.half_span)),
+        (wide, Scenario(random_steps=30, noise=noise)),
+        (ends, Scenario(random_steps=steps // 4, noise=noise)),
+    ]
+    return [
+        draw_episode(plant, Task(interface, limits, steps), scenario, rng, preview)
+        for limits, scenario in plans
+    ]
+
+
+def _examples(student: PredictiveGRNN, runs: list[Run], count: int) -> tuple[Array, Array]:
+    """Features and commands, thinned to ``count`` rows that cover them evenly."""
+    usable = [run for run in runs if len(run.output) > student.lookahead]
+    if not usable or all(run.diverged for run in usable):
+        raise NotApplicableError(
+            "the teacher diverged on every teaching run; give a teacher that controls the plant"
+        )
+    interface, tables = usable[0].interface, [student.features_of(run) for run in usable]
+    X = np.vstack(tables)
+    u = np.vstack([run.command[: len(table)] for run, table in zip(usable, tables, strict=True)])
+    y = np.vstack([run.output[: len(table)] for run, table in zip(usable, tables, strict=True)])
+    # A teacher's own clipping is a corner that the loop's clipping gives for free, unless it is the whole law.
+    clipped = ((u == interface.inputs.low) | (u == interface.inputs.high)).any(axis=1)
+    wanted = (np.abs(interface.outputs.scale(y)) < 2).all(axis=1) & (~clipped | (clipped.mean() > 0.8))
+    X, u = X[wanted], u[wanted]
+
+    scaled = (
+        ((X - X.mean(axis=0)) / np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1)).astype(np.float32).T.copy()
+    )
+    chosen, gaps = [0], np.full(len(X), np.inf)
+    while len(chosen) < count:
+        gaps = np.minimum(gaps, np.square(scaled - scaled[:, [chosen[-1]]]).sum(axis=0))
+        if not gaps.any():
+            break
+        chosen.append(int(gaps.argmax()))
+    return X[chosen], u[chosen]
+
+
+def _distance(student: Controller, exam: Episode, answer: Run) -> float:
+    run = run_episode(exam, student)
+    if len(run.output) < len(answer.output):
+        return np.inf
+    return float(
+        np.mean(((run.output[: len(answer.output)] - answer.output) / run.interface.outputs.half_span) ** 2)
+    )

@@ -1,0 +1,222 @@
+"""Tuning a PID for a plant, from its linearisations across the reference's range."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from nncontrol.controllers.pid import PID
+from nncontrol.core.arrays import Array, positive
+from nncontrol.core.errors import NNControlError, NotApplicableError, unknown_name
+from nncontrol.core.metrics import find_steps
+from nncontrol.design.analysis import LoopAnalysis
+from nncontrol.design.loops import (
+    controlled,
+    decoupler,
+    grid_for,
+    mixed,
+    pairing,
+    pid_terms,
+    real_gain,
+    scaled_models,
+)
+from nncontrol.design.operating_points import OperatingPoint, operating_points
+from nncontrol.design.pid_search import NOISE_GAIN, Goal, LoopSearch
+from nncontrol.plants.linear import Sampled
+from nncontrol.simulation.env import ControlEnv, unwrap
+
+KINDS = ("P", "I", "PI", "PD", "PID")
+
+
+def tune_pid(
+    env: Any,
+    kind: str = "PID",
+    *,
+    crossover: float | None = None,
+    phase_margin: float | None = None,
+    peak_sensitivity: float = 1.6,
+) -> PID:
+    """The PID that best rejects load disturbances while staying robust at every operating point.
+
+    A plant with several outputs gets one loop each, paired or decoupled, whichever does better. One whose
+    rates are measured gets a cascade. Where the reference has steps, the set-point weight limits overshoot.
+
+    Parameters
+    ----------
+    kind
+        ``"P"``, ``"I"``, ``"PI"``, ``"PD"`` or ``"PID"``.
+    crossover, phase_margin
+        As in MATLAB's ``pidtune``: the frequency in rad/s where the loop gain is 1, and the margin there in
+        degrees (60 if only the crossover is given). They hold at the middle operating point.
+    peak_sensitivity
+        The bound on 1 / |1 + L|. A plant that cannot meet it, as many unstable ones cannot, gets nearly the
+        lowest peak that it allows; :func:`analyse_pid` shows what was reached.
+
+    Raises
+    ------
+    NotApplicableError
+        If no such controller was found that stabilises the plant.
+    """
+    env = unwrap(env)
+    interface, kind = env.interface, str(kind).upper().removesuffix("F")
+    goal = _goal(kind, crossover, phase_margin, peak_sensitivity, interface.dt)
+    reference, start = env.task.table(), env.plant.initial_measurement()
+    stepping = [bool(find_steps(r, y)) for r, y in zip(reference.T, start, strict=False)]
+    goal = dataclasses.replace(goal, moving=not any(stepping) and bool(np.ptp(reference, axis=0).any()))
+    points = operating_points(env)
+    models = scaled_models(points, interface)
+    frequencies = np.union1d(grid_for(models, 240), [crossover] if crossover else [])
+    # The outer loop of a cascade needs some of the robustness for itself.
+    inner = dataclasses.replace(goal, peak=1 + (goal.peak - 1) * 0.7) if interface.rates else goal
+
+    designs = []
+    for rank, mixer in enumerate(_mixers(models[len(models) // 2], frequencies)):
+        search = LoopSearch([mixed(model, mixer) for model in models], frequencies)
+        if _tune_loops(search, inner) and search.pole_sizes().max() < 1 - 1e-12:
+            # Plain pairing comes first, and is kept unless the alternative is clearly better.
+            designs.append((_overall_cost(search, models, inner) + 0.3 * bool(rank), mixer, search))
+    if not designs:
+        if crossover or phase_margin:
+            place = f" at {crossover:g} rad/s" if crossover else ""
+            raise NotApplicableError(
+                f"no stable {kind} has a phase margin of {phase_margin or 60:g}°{place} on this plant; "
+                "ask for another crossover or a lower margin, or leave both out"
+            )
+        where = " at every operating point in the reference's range" if len(models) > 1 else ""
+        raise NotApplicableError(
+            f"found no {kind} that stabilises {env.plant.name}{where}; it needs another controller"
+        )
+    _, mixer, search = min(designs, key=lambda design: design[0])
+
+    to_physical = interface.inputs.half_span[:, None] * mixer / controlled(interface).half_span
+    kp, ki, kd = (plain(to_physical * gains) for gains in search.gains.T[:3])
+    weights = plain(_set_point_weights(search, stepping)) if interface.rates is None else 1.0
+    pid = PID(kp, ki, kd, plain(search.gains[:, 3]), weights, interface=interface, model_use="tuned on it")
+    return _with_outer_loop(pid, env, points, goal.peak) if interface.rates else pid
+
+
+def _goal(kind: str, crossover: float | None, phase_margin: float | None, peak: float, dt: float) -> Goal:
+    if kind not in KINDS:
+        raise unknown_name("kind", kind, KINDS)
+    if positive(peak, "peak_sensitivity") <= 1:
+        raise NNControlError(f"peak_sensitivity must be above 1; got {peak}")
+    if crossover is not None and positive(crossover, "crossover") >= np.pi / dt:
+        raise NNControlError(
+            f"crossover must be below the Nyquist frequency, {np.pi / dt:.4g} rad/s; got {crossover:g}"
+        )
+    if phase_margin is not None:
+        if positive(phase_margin, "phase_margin") > 90:
+            raise NNControlError(f"phase_margin must be between 0 and 90 degrees; got {phase_margin:g}")
+        peak = max(peak, 0.7 / np.sin(np.radians(phase_margin) / 2))  # a low margin is a high peak
+    return Goal(("P" in kind, "I" in kind, "D" in kind, "D" in kind), peak, crossover, phase_margin)
+
+
+def _mixers(model: Sampled, frequencies: Array) -> list[Array]:
+    """Ways to give each loop its inputs: by pairing and by decoupling, for slow and for fast signals."""
+    if model.B.shape[1] == 1:
+        return [np.ones((1, 1))]
+    within_reach = np.abs(model.response(frequencies)).max(axis=(1, 2)) > 3 / NOISE_GAIN
+    fast = min(frequencies[within_reach].max(initial=frequencies[0]), 0.2 / (model.dt * (model.delay + 1)))
+    gains = [real_gain(model, frequency) for frequency in (frequencies[0], fast)]
+    mixers: list[Array] = []
+    for mixer in [*(pairing(gain)[0] for gain in gains), *map(decoupler, gains)]:
+        if not any(np.allclose(np.abs(mixer), np.abs(known), atol=0.05) for known in mixers):
+            mixers.append(mixer)
+    return mixers
+
+
+def _tune_loops(search: LoopSearch, goal: Goal) -> bool:
+    loops = range(len(search.gains))
+
+    def sweep(peak: float, alone: bool = False) -> bool:
+        return all(search.improve(loop, dataclasses.replace(goal, peak=peak, alone=alone)) for loop in loops)
+
+    if len(loops) == 1:
+        return sweep(goal.peak)
+    # A cautious first sweep keeps the first loop from taking all of the robustness.
+    sweep((1 + goal.peak) / 2, alone=True)
+    for _ in range(3):
+        before = np.abs(search.controller(search.gains))
+        if not sweep(goal.peak):
+            return False
+        if np.allclose(np.abs(search.controller(search.gains)), before, rtol=3, atol=0):
+            break
+    bound = goal.peak
+    for _ in range(2):
+        # Each entry of S is bounded so far. Tighten that until the loops are robust all together.
+        together = np.linalg.norm(search.sensitivity(), 2, axis=(2, 3)).max()
+        if together < 1.02 * goal.peak:
+            break
+        bound = 1 + (bound - 1) * max(0.95 * (goal.peak - 1) / (together - 1), 0.5)
+        if not sweep(bound):
+            return False
+    return True
+
+
+def _overall_cost(search: LoopSearch, models: list[Sampled], goal: Goal) -> float:
+    sensitivity = search.sensitivity()
+    plant = np.array([model.response(search.frequencies) for model in models])
+    load = (np.abs(sensitivity @ plant).max(axis=(0, 2, 3)) / search.frequencies).max()
+    return float(
+        np.log(load) + 6 * np.log(max(np.linalg.norm(sensitivity, 2, axis=(2, 3)).max() / goal.peak, 1))
+    )
+
+
+def _set_point_weights(search: LoopSearch, stepping: list[bool]) -> Array:
+    """The largest weights that leave the reference response without a peak. A moving reference needs 1."""
+    weights = np.ones(len(search.gains))
+    integral, _ = pid_terms(search.frequencies, search.dt, np.zeros(1))
+    reach = search.sensitivity() @ search.plant
+    for j, (kp, ki, _, _) in enumerate(search.gains):
+        if ki and stepping[j]:
+            options = np.linspace(1, 0, 21)
+            peaks = np.abs(reach[:, :, j, j] * (options[:, None, None] * kp + ki * integral)).max(axis=(1, 2))
+            weights[j] = options[np.argmax(peaks <= 1.02 * max(peaks.min(), 1))].round(2)
+    return weights
+
+
+def braking_gain(env: ControlEnv, model: Sampled) -> Array:
+    """The outer gains at which full input can still brake a move across half the output range."""
+    interface, p = env.interface, len(env.interface.outputs)
+    push, top_rate = model.B * interface.inputs.half_span, controlled(interface).half_span
+    state, acceleration = np.zeros_like(push), np.zeros(p)
+    for k in range(1, 1000):
+        # The mean acceleration under full input, up to the top rate.
+        state = model.A @ state + push
+        rate = np.abs(model.C[p:] @ state).max(axis=1)
+        acceleration = np.where((rate < top_rate) | (k == 1), rate / (k * model.dt), acceleration)
+        if np.all(rate >= top_rate):
+            break
+    return np.sqrt(2 * acceleration / interface.outputs.half_span)
+
+
+def _with_outer_loop(pid: PID, env: ControlEnv, points: list[OperatingPoint], peak: float) -> PID:
+    """Each outer gain as high as braking allows, and lower while its loop passes the sensitivity bound."""
+    analyses = [LoopAnalysis(point, env.interface) for point in points]
+    gains = braking_gain(env, points[len(points) // 2].model)
+    for _ in range(40):
+        cascade = dataclasses.replace(pid, outer_gain=plain(gains))
+        peaks = np.max([analysis.peaks(cascade) for analysis in analyses], axis=0)
+        peak = max(
+            peak,
+            1.1 * max(analysis.peaks(dataclasses.replace(pid, outer_gain=0)).max() for analysis in analyses),
+        )
+        if peaks.max() <= peak and all(analysis.stable(cascade) for analysis in analyses):
+            return cascade
+        gains = (
+            gains * np.where(peaks > peak, 0.85, 1)
+            if peaks.max() > peak and len(peaks) == len(gains)
+            else 0.85 * gains
+        )
+    raise NotApplicableError(
+        f"found no cascade that stabilises {env.plant.name}; it needs another controller"
+    )
+
+
+def plain(values: Array) -> Any:
+    """A float for one loop, a vector for independent loops, and otherwise the matrix."""
+    if values.size == 1:
+        return float(values.item())
+    if values.ndim == 2 and values.shape[0] == values.shape[1] and np.all(values == np.diag(np.diag(values))):
+        return np.diag(values) + 0.0
+    return values + 0.0
