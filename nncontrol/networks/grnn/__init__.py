@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from nncontrol.networks.grnn.estimator import GRNN
+    from nncontrol.networks.grnn.reduction import Reduction, shrink_by_growth, shrink_by_kmeans, shrink_by_pca
 
-_HOMES = {"GRNN": "estimator"}
-__all__ = ["GRNN"]
+__all__ = ["GRNN", "Reduction", "shrink_by_growth", "shrink_by_kmeans", "shrink_by_pca"]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(".estimator" if name == "GRNN" else ".reduction", __name__), name)

@@ -196,7 +196,7 @@ class GRNN(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.n_samples_seen_ = len(y)
         network = self._tune(Network(X, targets, weights, lengths, slopes, ridge, manhattan, self.n_jobs))
         self.targets_ = y
-        self.projection_: Array | None = None  # after PCA: the inputs' mean, then the components
+        self.projection_: Array | None = None  # after PCA: an origin, then the components
         self.least_std_ = np.zeros(targets.shape[1])  # after a reduction: the error on the original samples
         self._store(network.with_trend())
         return self

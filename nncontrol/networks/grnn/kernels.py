@@ -5,36 +5,36 @@ A fitted network travels as one array, which `Network.pack` writes and `unpack` 
 - a header, whose entries are named below;
 - the frame, a column a feature: 1/bandwidth, the box around the centres, and a linear trend;
 - the table, a column a unit: its centre, its targets less the trend, and its weight;
-- for a network reduced by PCA, the inputs' mean and then a row for each component.
+- for a network reduced by PCA, an origin for the inputs and then a row for each component.
 """
+
+from math import copysign
 
 import numpy as np
 
 from nncontrol.core.arrays import Array
 from nncontrol.core.jit import kernel
 from nncontrol.networks.grnn.planes import fit_plane
-from nncontrol.networks.grnn.vectors import FUSED, TILE, decay, dot, scale_to_unit_sum, smallest
+from nncontrol.networks.grnn.vectors import FUSED, decay, dot, scale_to_unit_sum, smallest
 
 FEATURES, OUTPUTS, UNITS, CAPACITY, MANHATTAN, RIDGE, PROJECTED_INPUTS, HEADER = range(8)
 INVERSE, LOW, HIGH, ORIGIN, SLOPES = range(5)
 
 
-@kernel(fastmath=FUSED)
-def _add_squares(centres: Array, low: float, high: float, inverse: float, x: float, out: Array) -> None:
-    """Add one feature's squared distances, less that from x to [low, high], which every unit shares.
+@kernel
+def _split(x: float, low: float, high: float, inverse: float) -> tuple[float, float]:
+    """The point of [low, high] nearest to x, and twice the rest of the way in bandwidths.
 
-    Left in, the shared part would round away the differences between units when x is far off.
+    A squared distance is (gap + rest)². Every unit shares rest², which would round away their differences
+    when x is far off, so only gap · (gap + 2 rest) is summed.
     """
     edge = min(max(x, low), high)
     beyond = 2 * (x - edge) * inverse
-    if abs(beyond) > 1e150:
-        beyond = 1e150 if beyond > 0 else -1e150
-    for j in range(len(out)):
-        gap = (edge - centres[j]) * inverse
-        out[j] += gap * (gap + beyond)
+    return edge, copysign(1e150, beyond) if abs(beyond) > 1e150 else beyond
 
 
-@kernel(fastmath=FUSED)
+# Without reference counting, which would take most of the time at a controller's sizes.
+@kernel(fastmath=FUSED, _nrt=False)
 def activations(centres: Array, inverse_widths: Array, x: Array, out: Array) -> None:
     """Write hⱼ = exp(−Dⱼ/2) / Σ exp(−D/2), with Dⱼ = ‖(x − cⱼ)/σ‖², to ``out[:units]``. Allocates nothing.
 
@@ -42,35 +42,34 @@ def activations(centres: Array, inverse_widths: Array, x: Array, out: Array) -> 
     the nearest takes all the weight. A NaN in ``x`` gives NaN.
     """
     features, units = centres.shape
-    least = np.inf
+    h = out[:units]
     for j in range(units):
-        squared = 0.0
-        for f in range(features):
-            squared += ((x[f] - centres[f, j]) * inverse_widths[f]) ** 2
-        out[j] = squared
-        least = min(least, squared)
+        h[j] = 0.0
+    for f in range(features):
+        row, at, inverse = centres[f], x[f], inverse_widths[f]
+        for j in range(units):
+            h[j] += ((at - row[j]) * inverse) ** 2
+    least = smallest(h)
     if least > 1e4:
-        least = _far_squares(centres, inverse_widths, x, out)
-    total = 0.0
+        _far_squares(centres, inverse_widths, x, h)
+        least = smallest(h)
     for j in range(units):
-        out[j] = decay(0.5 * (out[j] - least))
-    for j in range(units):
-        total += out[j]
-    factor = 1 / total
-    for j in range(units):
-        out[j] *= factor
+        h[j] = decay(0.5 * (h[j] - least))
+    scale_to_unit_sum(h)
 
 
 @kernel
-def _far_squares(centres: Array, inverse_widths: Array, x: Array, out: Array) -> float:
-    squared = out[: centres.shape[1]]
-    squared[:] = 0.0
+def _far_squares(centres: Array, inverse_widths: Array, x: Array, out: Array) -> None:
+    out[:] = 0.0
     for f in range(len(centres)):
         low = high = centres[f, 0]
         for centre in centres[f]:
             low, high = min(low, centre), max(high, centre)
-        _add_squares(centres[f], low, high, min(inverse_widths[f], 1e100), x[f], squared)
-    return smallest(squared)
+        inverse = min(inverse_widths[f], 1e100)
+        edge, beyond = _split(x[f], low, high, inverse)
+        for j in range(len(out)):
+            gap = (edge - centres[f, j]) * inverse
+            out[j] += gap * (gap + beyond)
 
 
 @kernel
@@ -85,21 +84,26 @@ def unpack(packed: Array) -> tuple[Array, Array]:
     )
 
 
-@kernel(fastmath=FUSED)
+@kernel(fastmath=FUSED, _nrt=False)
 def distances(frame: Array, table: Array, manhattan: bool, x: Array, out: Array) -> None:
     """D in bandwidths from x to the first ``len(out)`` units, less the D from x to the frame's box."""
-    for start in range(0, len(out), TILE):
-        part = out[start : start + TILE]
-        for j in range(len(part)):
-            part[j] = 0.0
-        for f in range(frame.shape[1]):
-            centres, low, high, inverse = table[f, start:], frame[LOW, f], frame[HIGH, f], frame[INVERSE, f]
-            if manhattan:
-                edge = min(max(x[f], low), high)
-                for j in range(len(part)):
-                    part[j] += abs(edge - centres[j]) * inverse
-            else:
-                _add_squares(centres, low, high, inverse, x[f], part)
+    features = frame.shape[1]
+    low, high, inverse = frame[LOW], frame[HIGH], frame[INVERSE]
+    for j in range(len(out)):
+        out[j] = 0.0
+    # Two features a pass halves the writes. An odd one out is paired with itself at no weight.
+    for f in range(0, features, 2):
+        g = min(f + 1, features - 1)
+        row_f, row_g, inverse_f, inverse_g = table[f], table[g], inverse[f], inverse[g] * (g > f)
+        edge_f, beyond_f = _split(x[f], low[f], high[f], inverse_f)
+        edge_g, beyond_g = _split(x[g], low[g], high[g], inverse_g)
+        if manhattan:
+            for j in range(len(out)):
+                out[j] += abs(edge_f - row_f[j]) * inverse_f + abs(edge_g - row_g[j]) * inverse_g
+        else:
+            for j in range(len(out)):
+                gap_f, gap_g = (edge_f - row_f[j]) * inverse_f, (edge_g - row_g[j]) * inverse_g
+                out[j] += gap_f * (gap_f + beyond_f) + gap_g * (gap_g + beyond_g)
 
 
 @kernel(fastmath=FUSED)

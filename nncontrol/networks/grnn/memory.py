@@ -51,11 +51,11 @@ def _absorb(
     return count
 
 
-def grown(network: Network, tolerance: Array) -> Network:
-    """Keep, in order, the units that those kept before them miss by more than the tolerance."""
+def grown(network: Network, tolerance: Array) -> np.ndarray:
+    """Which units are missed, by those chosen before them, by more than the tolerance."""
     keep = np.zeros(len(network.weights), dtype=bool)
     _grow(network.pack(), network.centres, network.targets, tolerance, keep)
-    return network.take(keep)
+    return keep
 
 
 @kernel(nogil=True)

@@ -19,7 +19,7 @@ from nncontrol.networks.grnn.validation import (
 SEARCHES = ("loo", "holdout", "kfold", "de", "ga")
 FIRST_RIDGE = 0.01
 
-_RIDGES = (1.0, 0.1, FIRST_RIDGE, 1e-3, 1e-5)
+RIDGES = (1.0, 0.1, FIRST_RIDGE, 1e-3, 1e-5)
 _GRID = (1000, 10, 3, 1, 0.3, 0.1, 0.03, 0.01)
 _NARROWEST = log(1e-7)
 _BOUNDS = log(1e-3), log(100)  # for the evolutionary searches
@@ -101,14 +101,15 @@ def breed(trials: Trials, generations: int, rng: np.random.Generator) -> list[tu
     return leaders
 
 
-def descend(left_out: LeaveOneOut, start: Array, scale: Array, ridge: float) -> list[tuple[Array, float]]:
+def descend(left_out: LeaveOneOut, common: Array, scale: Array, ridge: float) -> list[tuple[Array, float]]:
     """L-BFGS on one length a feature, with the exact gradient. Returns each step's lengths and error."""
-    steps: list[tuple[Array, float]] = []
+    steps = [(common, left_out.error(common, ridge))]
+    start = np.minimum(common, 3 * scale)  # much wider than this, the gradient vanishes
 
     def cost(widths: Array) -> tuple[float, Array]:
         lengths = scale * np.exp(widths)
         error, gradient = left_out.error_and_gradient(lengths, ridge)
-        if not steps or error < steps[-1][1]:
+        if error < steps[-1][1]:
             steps.append((lengths, error))
         return log(error + _EXACT), gradient / (error + _EXACT)
 
@@ -136,7 +137,7 @@ def search(
     left_out = LeaveOneOut(distinct, rng)
     error = split_error(distinct, method, folds, rng) if method in ("holdout", "kfold") else left_out.error
     trials = Trials(error, scale, network.ridge)
-    ridges = _RIDGES if free_ridge else ()
+    ridges = RIDGES if free_ridge else ()
     if method in ("de", "ga"):
         path = (evolve if method == "de" else breed)(trials, generations, rng)
         trials.choose_ridge(ridges)

@@ -1,6 +1,6 @@
 """A network's error on rows that it was not given, as a function of its bandwidths."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -88,33 +88,34 @@ class LeaveOneOut:
         return float(np.mean(self.shares @ (out - self.targets) ** 2)), self.shares @ gradients / out.shape[1]
 
 
-def held_out_error(pairs: Iterable[tuple[Network, Network]]) -> Error:
-    """The weighted mean squared error of each pair's first network on the units of its second."""
-    folds = list(pairs)
-    total_weight = sum(held.weights.sum() for _, held in folds)
+def folds_error(
+    network: Network,
+    parts: list[np.ndarray],
+    build: Callable[[Network, np.ndarray], Network],
+    rng: np.random.Generator,
+) -> Error:
+    """The weighted mean squared error on each part's rows, of a network built from all the other rows."""
+    rows, held = np.arange(len(network.weights)), np.concatenate(parts)
+    scored = held[scored_rows(len(held), len(rows), rng)]
+    folds = [
+        (build(network, np.delete(rows, part)), network.take(np.intersect1d(part, scored))) for part in parts
+    ]
 
     def error(lengths: Array, ridge: float) -> float:
         total = 0.0
-        for network, held in folds:
-            predicted = replace(network, lengths=lengths, ridge=ridge).predict(held.centres)
-            total += np.mean(held.weights @ (predicted - held.targets) ** 2)
-        return float(total / total_weight)
+        for trained, unseen in folds:
+            predicted = replace(trained, lengths=lengths, ridge=ridge).predict(unseen.centres)
+            total += np.mean(unseen.weights @ (predicted - unseen.targets) ** 2)
+        return float(total / network.weights[scored].sum())
 
     return error
 
 
 def split_error(network: Network, method: str, folds: int, rng: np.random.Generator) -> Error:
     """The error by ``"holdout"`` of a random 30% of the rows, or by ``"kfold"``."""
-    count = len(network.centres)
-    order = rng.permutation(count)
+    order = rng.permutation(len(network.weights))
     if method == "holdout":
-        parts = [order[: max(1, round(0.3 * count))]]
+        parts = [order[: round(0.3 * len(order))]]
     else:
-        parts = np.array_split(order, min(folds, count))
-    scored = scored_rows(sum(map(len, parts)), count, rng)
-    is_scored = np.isin(np.arange(count), order[scored])
-    return held_out_error(
-        (network.take(np.delete(np.arange(count), part)).with_trend(), network.take(part[is_scored[part]]))
-        for part in parts
-        if is_scored[part].any()
-    )
+        parts = np.array_split(order, min(folds, len(order)))
+    return folds_error(network, parts, lambda whole, rows: whole.take(rows).with_trend(), rng)

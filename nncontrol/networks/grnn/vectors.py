@@ -14,19 +14,22 @@ ANY_ORDER = {"contract", "reassoc"}
 TILE = 512  # units handled together, so that their partial sums stay in the fastest cache
 
 _LN2 = log(2)
-_TAYLOR = tuple(1 / factorial(n) for n in range(12, -1, -1))
+_TAYLOR = tuple(1 / factorial(n) for n in range(12))
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in a float's lowest bits
 _NEGLIGIBLE = 300.0  # e^-300 counts as zero, which keeps slow subnormal numbers out of later products
 
 
 @kernel(fastmath=FUSED)
 def decay(t: float) -> float:
-    """exp(−t) for t ≥ 0, to 1e-14 of its value. The library's ``exp`` does not vectorise."""
+    """exp(−t) for t ≥ 0, to 1e-13 of its value. The library's ``exp`` does not vectorise."""
     rounded = _ROUNDER - t * (1 / _LN2)
-    remainder = -t - (rounded - _ROUNDER) * _LN2
-    series = 0.0
-    for coefficient in _TAYLOR:
-        series = series * remainder + coefficient
+    r = -t - (rounded - _ROUNDER) * _LN2
+    c, r2 = _TAYLOR, r * r
+    # Three short polynomials run side by side, where Horner's rule would wait for each step.
+    low = c[0] + c[1] * r + (c[2] + c[3] * r) * r2
+    middle = c[4] + c[5] * r + (c[6] + c[7] * r) * r2
+    high = c[8] + c[9] * r + (c[10] + c[11] * r) * r2
+    series = low + (middle + high * (r2 * r2)) * (r2 * r2)
     power_of_two = np.int64((np.float64(rounded).view(np.int64) + 1023) << 52).view(np.float64)
     return 0.0 if t > _NEGLIGIBLE else series * power_of_two
 
