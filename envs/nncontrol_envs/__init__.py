@@ -1,5 +1,8 @@
 """The built-in plants, one a file. Importing this package registers them with Gymnasium."""
 
+from functools import partial
+from typing import Any
+
 import gymnasium
 
 # Name: the module whose ``make`` builds the env, and one line about it.
@@ -10,13 +13,31 @@ PLANTS = {
     "SecondOrderSine": ("second_order_sine:make", "BSRNN paper, eq. 13 and 14"),
     "HexacopterAttitude": ("hexacopter:make_attitude", "roll, pitch and yaw of a hexacopter"),
     "HexacopterRate": ("hexacopter:make_rate", "body rates of a hexacopter"),
+    "CubicInput": ("cubic_input:make", "Narendra and Parthasarathy: y⁺ = y / (1 + y²) + u³"),
+    "NarendraSecondOrder": ("narendra_second_order:make", "Narendra and Parthasarathy: second order"),
+    "DCMotor": ("dc_motor:make", "speed of a DC motor with friction"),
+    "Pendulum": ("pendulum:make", "angle of a damped pendulum"),
+    "Heater": ("heater:make", "a heater with dead time and radiation"),
+    "StirredTank": ("stirred_tank:make", "temperature of an exothermic reactor"),
+    "QuadrupleTank": ("quadruple_tank:make", "two levels of four coupled tanks"),
+    "QuadrupleTankNMP": ("quadruple_tank:make_nmp", "the same, with a right-half-plane zero"),
 }
+
+
+def _make_vector(maker: str, num_envs: int, max_episode_steps: int | None = None, **options: Any) -> Any:
+    from nncontrol.simulation.vector import ControlVectorEnv
+
+    return ControlVectorEnv(
+        gymnasium.envs.registration.load_env_creator(maker)(**options), num_envs, max_episode_steps
+    )
+
 
 for _name, (_maker, _) in PLANTS.items():
     # The env checks its own call order and time limit, so ``gymnasium.make`` needs no wrapper.
     gymnasium.register(
         f"nncontrol/{_name}-v0",
         entry_point=f"nncontrol_envs.{_maker}",
+        vector_entry_point=partial(_make_vector, f"nncontrol_envs.{_maker}"),
         order_enforce=False,
         disable_env_checker=True,
     )
