@@ -1,4 +1,4 @@
-"""Johansson's quadruple tank. Each pump feeds one lower tank, and the upper tank that drains into the other."""
+"""Johansson's quadruple tank. Each pump feeds one lower tank, and the tank above the other."""
 
 from dataclasses import dataclass
 from math import sqrt
