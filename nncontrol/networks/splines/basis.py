@@ -42,6 +42,15 @@ class Axis:
     def size(self) -> int:
         return len(self.knots) - 1 + self.degree
 
+    @property
+    def centres(self) -> Array:
+        """The Greville points: as weights, they make the spline equal to its variable."""
+        if self.degree == 0:
+            return (self.knots[:-1] + self.knots[1:]) / 2
+        return np.convolve(
+            np.pad(self.knots, self.degree - 1, "edge"), np.ones(self.degree) / self.degree, "valid"
+        )
+
     @cached_property
     def polynomials(self) -> Array:
         """(span, active function, power), highest power first, in the distance from the span's start.
@@ -160,6 +169,15 @@ class Basis:
         The linear part is free. The s² leaves all that is linear to it, so a large penalty gives the linear
         model. The order is lowered for a term whose degree is below it.
         """
+        if order not in self._roughness:
+            self._roughness[order] = self._integrate(order)
+        return self._roughness[order]
+
+    @cached_property
+    def _roughness(self) -> dict[int, sparse.csr_array]:
+        return {}
+
+    def _integrate(self, order: int) -> sparse.csr_array:
         blocks = [sparse.csr_array((self.starts[0],) * 2)]
         for term in self.terms:
             axes = [self.axes[axis] for axis in term]

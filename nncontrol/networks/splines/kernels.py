@@ -61,7 +61,7 @@ def locate(basis: Array, z: Array, local: Array) -> None:
             local[axis, 1 + width + function] = slope * fade
 
 
-@kernel
+@kernel(allocates=False)
 def expand(basis: Array, z: Array, local: Array, by: int, index: Indices, value: Array) -> int:
     """List the active functions after ``locate``, or their derivatives by one column. Returns how many."""
     linear = int(basis[LINEAR])
@@ -109,7 +109,7 @@ def expand(basis: Array, z: Array, local: Array, by: int, index: Indices, value:
     return count
 
 
-@kernel
+@kernel(allocates=False)
 def activate(basis: Array, z: Array, local: Array, index: Indices, value: Array) -> int:
     """List the functions that are active at ``z``, and return how many."""
     locate(basis, z, local)
@@ -125,7 +125,7 @@ def weigh(weights: Array, output: int, count: int, index: Indices, value: Array)
     return total
 
 
-@kernel
+@kernel(allocates=False)
 def differentiate(
     basis: Array, weights: Array, z: Array, local: Array, index: Indices, value: Array, jacobian: Array
 ) -> None:

@@ -11,9 +11,9 @@ from nncontrol.core.arrays import Array
 BLOCK_ENTRIES = 2**19  # 4 MB of Jacobian at a time
 
 
-def row_blocks(start: int, stop: int, width: int) -> Iterator[slice]:
-    """Cut a range of rows, each of ``width`` numbers, into blocks of bounded memory."""
-    step = max(BLOCK_ENTRIES // width, 16)
+def row_blocks(start: int, stop: int, width: int, step: int | None = None) -> Iterator[slice]:
+    """Cut a range of rows, each of ``width`` numbers, into blocks of bounded memory or of ``step``."""
+    step = step or max(BLOCK_ENTRIES // width, 16)
     return (slice(first, min(first + step, stop)) for first in range(start, stop, step))
 
 

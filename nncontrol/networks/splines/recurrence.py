@@ -99,16 +99,27 @@ class Recurrence:
         With a ``horizon`` the run restarts from the measured ``y`` that often, so 1 is one-step prediction.
         A run that diverges holds infinities or NaN.
         """
-        return np.vstack([y[: min(self.lags.depth, len(u))], *(b[1] for b in self._run(u, y, horizon, 0))])
+        blocks = self._run(u, y, horizon, 0, False, None)
+        return np.vstack([y[: min(self.lags.depth, len(u))], *(predicted for _, predicted, _ in blocks)])
 
     def sensitivities(
-        self, u: Array, y: Array, horizon: int | None = None
+        self,
+        u: Array,
+        y: Array,
+        horizon: int | None = None,
+        *,
+        truncated: bool = False,
+        step: int | None = None,
     ) -> Iterator[tuple[slice, Array, Array]]:
-        """The same run in blocks: their rows, ŷ, and ∂ŷ/∂w of shape (rows, outputs, flat weights)."""
-        return self._run(u, y, horizon, self.map.weights.size)
+        """The same run in blocks: their rows, ŷ, and ∂ŷ/∂w of shape (rows, outputs, flat weights).
+
+        ``truncated`` leaves out the weights' effect through earlier outputs. ``step`` fixes the rows in a
+        block. Each block is computed with the weights as they are when it is asked for.
+        """
+        return self._run(u, y, horizon, self.map.weights.size, truncated, step)
 
     def _run(
-        self, u: Array, y: Array, horizon: int | None, width: int
+        self, u: Array, y: Array, horizon: int | None, width: int, truncated: bool, step: int | None
     ) -> Iterator[tuple[slice, Array, Array]]:
         depth, outputs, inputs = self.lags.depth, len(self.lags.outputs), len(self.lags.inputs)
         needed = min(depth, len(u)) if horizon is None else len(u)
@@ -121,8 +132,8 @@ class Recurrence:
         mixing, u, y = (np.require(array, float, ["C", "W"]) for array in (mixing, u, y))
         model = self.map.basis.packed, self.map.weights, self.lags.taps, mixing
         rings = np.zeros((depth + 1, outputs)), np.zeros((depth + 1, outputs, width))
-        for rows in row_blocks(depth, len(u), outputs * max(width, 1)):
+        for rows in row_blocks(depth, len(u), outputs * max(width, 1), step):
             predicted = np.empty((rows.stop - rows.start, outputs))
             sensitivity = np.empty((len(predicted) if width else 0, outputs, width))
-            run(*model, u, y, rows.start, horizon or len(u), *rings, predicted, sensitivity)
+            run(*model, u, y, rows.start, horizon or len(u), truncated, *rings, predicted, sensitivity)
             yield rows, predicted, sensitivity

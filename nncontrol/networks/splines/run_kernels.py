@@ -17,6 +17,7 @@ def run(
     y: Array,
     first: int,
     horizon: int,
+    truncated: bool,
     past: Array,
     past_sensitivity: Array,
     predicted: Array,
@@ -28,7 +29,9 @@ def run(
     rows. ``past`` and ``past_sensitivity`` are rings of one row more than the longest lag. They carry the run
     from one call to the next. The sensitivities obey
 
-        ∂ŷ(k)/∂w = s(z(k)) + Σ ∂f/∂ŷ(k − lag) · ∂ŷ(k − lag)/∂w.
+        ∂ŷ(k)/∂w = s(z(k)) + Σ ∂f/∂ŷ(k − lag) · ∂ŷ(k − lag)/∂w,
+
+    without the sum if ``truncated``.
     """
     outputs, size = weights.shape
     ring, depth = len(past), len(past) - 1
@@ -64,6 +67,7 @@ def run(
             for output in range(outputs):
                 for entry in range(count):
                     current[output, output * size + index[entry]] = value[entry]
+        if len(sensitivity) and not truncated:
             differentiate(basis, weights, z, local, index, value, slopes)
             for output in range(outputs):
                 for tap in range(len(taps)):
@@ -81,7 +85,7 @@ def run(
         phase = phase + 1 if phase + 1 < horizon else 0
 
 
-@kernel
+@kernel(allocates=False)
 def _add(total: Array, factor: float, part: Array) -> None:
     for entry in range(len(total)):
         term = factor * part[entry]

@@ -1,6 +1,5 @@
 """A function made of a basis and its weights, and the direct solution for those weights."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,6 +24,12 @@ class SplineMap:
                 f"the weights have shape {self.weights.shape}; give (outputs, {self.basis.size})"
             )
         object.__setattr__(self, "weights", np.require(self.weights, float, ["C", "W"]))
+
+    @classmethod
+    def affine(cls, matrix: Array, offset: Array | float = 0.0) -> "SplineMap":
+        """f(z) = offset + matrix z."""
+        ones = np.ones(matrix.shape[1])
+        return cls(Basis(-ones, ones), np.column_stack([np.broadcast_to(offset, len(matrix)), matrix]))
 
     def __call__(self, points: Array) -> Array:
         """The values, (rows, outputs)."""
@@ -52,13 +57,14 @@ class SplineMap:
 
 def regression(basis: Basis, points: Array, targets: Array) -> NormalEquations:
     """The equations of min mean ‖targets − W s(points)‖². One pass serves every penalty."""
-
-    def blocks() -> Iterator[tuple[Array, Array]]:
-        for rows in row_blocks(0, len(points), basis.size):
-            scale = len(points) ** -0.5
-            yield scale * basis.design(points[rows]).toarray(), scale * targets[rows]
-
-    return NormalEquations.accumulate(blocks())
+    gram, moment = np.zeros((basis.size, basis.size)), np.zeros((basis.size, targets.shape[1]))
+    mostly_zero = basis.size > 10 * basis.active  # only then does a sparse product beat BLAS
+    for rows in row_blocks(0, len(points), basis.active if mostly_zero else basis.size):
+        design = basis.design(points[rows])
+        block = design if mostly_zero else design.toarray()
+        gram += block.T @ block
+        moment += block.T @ targets[rows]
+    return NormalEquations(gram / len(points), moment / len(points))
 
 
 def fit_map(basis: Basis, points: Array, targets: Array, penalty: float = 0.0) -> SplineMap:

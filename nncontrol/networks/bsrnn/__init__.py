@@ -1,0 +1,6 @@
+"""The B-spline recurrent neural network."""
+
+from nncontrol.networks.bsrnn.estimator import BSRNN
+from nncontrol.networks.splines.descent import GradientDescent, History
+
+__all__ = ["BSRNN", "GradientDescent", "History"]

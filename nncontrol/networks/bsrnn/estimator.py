@@ -1,0 +1,306 @@
+"""The B-spline recurrent network as users meet it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from nncontrol.core.arrays import Array, as_floats, as_signal, positive, whole
+from nncontrol.core.errors import NNControlError, unknown_name
+from nncontrol.networks.bsrnn.hidden import steady_slope
+from nncontrol.networks.bsrnn.noise import noise_covariances
+from nncontrol.networks.bsrnn.paper import TensorTraining
+from nncontrol.networks.bsrnn.signals import channel_counts, read_recordings
+from nncontrol.networks.bsrnn.state_space import (
+    START_WINDOW,
+    KnownMap,
+    Readout,
+    StateSpace,
+    present,
+    stack,
+    state_taps,
+)
+from nncontrol.networks.bsrnn.training import Task, Trained, train_as_published, train_penalised
+from nncontrol.networks.splines import Lags, SplineMap
+from nncontrol.networks.splines.descent import GradientDescent
+
+MODES = ("parallel", "series-parallel")
+MOST_LAGS = 6
+MAX_REGRESSORS = 150
+
+
+class BSRNN(BaseEstimator):
+    """A recurrent network of B-splines: x(k+1) = f(x(k), x(k−1), …, u(k), u(k−1), …), y(k) = h(x(k), …).
+
+    In Model I the channels x are the outputs. In Model II they are states: measured ones given to
+    ``fit``, or ``hidden`` ones. The state vector lists each channel's present value and then its earlier ones.
+
+    By default f and h are a linear part plus penalised additive and pairwise cubic splines, solved directly
+    and refined on the free-run error. What is left at None is chosen on the last quarter of the data.
+
+    Parameters
+    ----------
+    lags, input_lags : int or one for each channel, optional
+        How many values of x and u enter f. ``input_lags`` follows ``lags`` in Model I and is 1 in Model II.
+    dead_time : int or one for each input
+        Whole steps by which u is delayed.
+    hidden : int, optional
+        The number of channels to learn from the outputs alone.
+    output_map : matrix or function, optional
+        A known h. A function takes state vectors, one row a step. ``nc.save`` cannot store a function.
+    mode : {"parallel", "series-parallel"}
+        Train with the net's own outputs fed back, or with the measured ones. A plant that is unstable in open
+        loop needs the second.
+    knots, pairwise, penalty : optional
+        The inner knots of each spline, whether to add pairwise surfaces, and the weight of roughness.
+    training : GradientDescent, optional
+        Use the paper's network instead: a full tensor basis with 5 inner knots unless ``knots`` is given.
+    degree : int
+        Of the paper's network, where 1 is its "first order".
+
+    Attributes
+    ----------
+    system_ : StateSpace
+        The fitted f and h.
+    coordinates_ : {"measured", "output map", "outputs", "arbitrary"}
+        What gives the state its meaning. Only the first two make it the plant's physical state.
+    lags_, input_lags_, knots_, pairwise_, penalty_
+        The structure used. ``knots_`` is None where a linear f did as well as splines.
+    held_out_error_ : float or None
+        The RMS error on the held-out data before it joined the training, in standard deviations.
+    history_ : History or None
+        E and η, with a ``training``.
+    process_covariance_, measurement_covariance_, state_mean_, state_covariance_ : array
+        The noise that the residuals imply, and where the state lay in training.
+
+    Examples
+    --------
+    >>> u, y = np.random.default_rng(0).uniform(-1, 1, 300), np.zeros(300)
+    >>> for k in range(299):
+    ...     y[k + 1] = 0.8 * np.sin(y[k]) + u[k] ** 3
+    >>> net = BSRNN().fit(u[:200], y[:200])
+    >>> bool(np.abs(net.simulate(u[200:], y[200:201])[:, 0] - y[200:]).max() < 0.01)
+    True
+    """
+
+    def __init__(
+        self,
+        lags: int | Sequence[int] | None = None,
+        input_lags: int | Sequence[int] | None = None,
+        *,
+        dead_time: int | Sequence[int] = 0,
+        hidden: int | None = None,
+        output_map: Array | Callable[[Array], Any] | None = None,
+        mode: Literal["parallel", "series-parallel"] = "parallel",
+        knots: int | None = None,
+        pairwise: bool | None = None,
+        penalty: float | None = None,
+        training: GradientDescent | None = None,
+        degree: int = 1,
+    ) -> None:
+        self.lags = lags
+        self.input_lags = input_lags
+        self.dead_time = dead_time
+        self.hidden = hidden
+        self.output_map = output_map
+        self.mode = mode
+        self.knots = knots
+        self.pairwise = pairwise
+        self.penalty = penalty
+        self.training = training
+        self.degree = degree
+
+    def fit(self, u: Any, y: Any, states: Any = None) -> Self:
+        """Learn from signals of shape (steps, channels), or from lists of such arrays, one a recording.
+
+        Row k holds y(k) and x(k), measured before u(k) is applied.
+        """
+        recordings, measured = read_recordings(u, y, states)
+        model_one = self._is_model_one(measured is not None)
+        channels = [y for _, y in recordings] if model_one else measured
+        count = whole(self.hidden, "hidden") if channels is None else channels[0].shape[1]
+        candidates = self._candidates(
+            count, recordings[0][0].shape[1], model_one, [len(u) for u, _ in recordings]
+        )
+        known = self._known_map(len(state_taps(candidates[0])), recordings[0][1].shape[1])
+        task = Task(recordings, channels, known, self.mode == "parallel", model_one)
+
+        knots = None if self.knots is None else whole(self.knots, "knots", 0)
+        if self.training is None:
+            penalty = None if self.penalty is None else positive(self.penalty, "penalty", or_zero=True)
+            trained = train_penalised(task, candidates, knots=knots, pairwise=self.pairwise, penalty=penalty)
+        else:
+            knots = 5 if knots is None else knots
+            tensor = TensorTraining(whole(self.degree, "degree", 0), knots, self.training)
+            trained = train_as_published(task, candidates[0], tensor)
+        self._keep(task, trained, knots)
+        return self
+
+    @property
+    def physical_(self) -> bool:
+        """Whether the state is the plant's own, and not merely some change of coordinates of it."""
+        return self.coordinates_ in ("measured", "output map")
+
+    def simulate(self, u: Any, y0: Any = None, *, x0: Any = None) -> Array:
+        """The outputs of a free run, (steps, outputs), from the first measured rows ``y0`` or a state ``x0``.
+
+        The rows ``y0`` are returned as given. ``x0`` is a state vector or one value for each channel, and
+        earlier inputs are taken to equal the first. A run that diverges holds infinities or NaN.
+        """
+        outputs = self._fitted().readout(self.simulate_states(u, y0, x0=x0))
+        if y0 is not None:
+            given = self._signal(y0, "y0")[: len(outputs)]
+            outputs[: len(given)] = given
+        return outputs
+
+    def simulate_states(self, u: Any, y0: Any = None, *, x0: Any = None) -> Array:
+        """The state vectors of the same run. See ``physical_`` before reading a meaning into them."""
+        system, u = self._fitted(), self._signal(u, "u")
+        lags, depth = system.dynamics.lags, system.dynamics.lags.depth
+        if (y0 is None) == (x0 is None):
+            raise NNControlError("a run needs its start; give either y0, the first measured outputs, or x0")
+        if x0 is not None:
+            padded = np.pad(u, ((depth - 1, 0), (0, 0)), "edge")
+            return stack(lags, system.dynamics.simulate(padded, self._first_rows(x0)))[depth - 1 :]
+
+        y0 = self._signal(y0, "y0")[: len(u)]
+        if self.coordinates_ == "outputs":
+            if len(y0) < min(depth, len(u)):
+                raise NNControlError(
+                    f"y0 has {len(y0)} rows but the model looks back {depth}; give that many"
+                )
+            first = max(len(y0) - depth, 0)
+            return stack(lags, np.vstack([y0[:first], system.dynamics.simulate(u[first:], y0[first:])]))
+        first = max(len(y0) - START_WINDOW, 0)
+        start = system.fit_start(u[first : len(y0)], y0[first:], self._first_rows(self.state_mean_))
+        run = stack(lags, system.dynamics.simulate(u[first:], start))
+        return np.vstack([self.simulate_states(u[:first], y0[:START_WINDOW]), run]) if first else run
+
+    def predict(self, u: Any, y: Any = None, *, states: Any = None) -> Array:
+        """Series-parallel outputs: row k is predicted from ``y`` (Model I) or ``states`` before step k."""
+        system, u = self._fitted(), self._signal(u, "u")
+        name, given = ("y", y) if self.coordinates_ == "outputs" else ("states", states)
+        if given is None:
+            raise NNControlError(
+                f"this model predicts from measured {name}; give them, or use nc.BSRNNObserver"
+            )
+        measured, lags = as_signal(given, name), system.dynamics.lags
+        if measured.shape != (len(u), len(lags.outputs)):
+            raise NNControlError(f"{name} has shape {measured.shape}; give {(len(u), len(lags.outputs))}")
+        state = stack(lags, measured)
+        state[:, present(lags).argmax(axis=1)] = system.dynamics.simulate(u, measured, 1)
+        return system.readout(state)
+
+    def _fitted(self) -> StateSpace:
+        if not hasattr(self, "system_"):
+            raise NNControlError("this BSRNN is not fitted; call fit(u, y) first")
+        return self.system_
+
+    def _signal(self, value: Any, name: str) -> Array:
+        signal = as_signal(value, name)
+        columns = len(self.input_lags_ if name == "u" else self.measurement_covariance_)
+        if signal.shape[1] != columns or not len(signal):
+            raise NNControlError(
+                f"{name} has shape {signal.shape}; give one row a step and {columns} columns"
+            )
+        return signal
+
+    def _first_rows(self, x0: Any) -> Array:
+        lags, state = self.system_.dynamics.lags, as_floats(x0, "x0").ravel()
+        channel, back = np.array(state_taps(lags)).T
+        if len(state) not in (1, len(self.lags_), len(channel)):
+            raise NNControlError(
+                f"x0 has {len(state)} values; give {len(self.lags_)}, one a channel, or the whole "
+                f"state vector of {len(channel)}"
+            )
+        state = state if len(state) == len(channel) else np.resize(state, len(self.lags_))[channel]
+        rows = np.tile(present(lags) @ state, (lags.depth, 1))
+        rows[-1 - back, channel] = state
+        return rows
+
+    def _is_model_one(self, has_states: bool) -> bool:
+        if self.mode not in MODES:
+            raise unknown_name("mode", self.mode, MODES)
+        if self.training is not None and not isinstance(self.training, GradientDescent):
+            raise NNControlError(f"training must be None or a GradientDescent(...); got {self.training!r}")
+        if self.hidden is not None and (has_states or self.mode != "parallel"):
+            raise NNControlError('hidden states are not measured; give no states, and use mode="parallel"')
+        model_one = self.hidden is None and not has_states
+        if model_one and self.output_map is not None:
+            raise NNControlError("an output_map needs states; give them to fit, or their number as hidden=")
+        return model_one
+
+    def _candidates(self, channels: int, inputs: int, model_one: bool, steps: list[int]) -> list[Lags]:
+        """The lags to choose from, fewest first."""
+        free = self.lags is None and self.training is None and self.hidden is None and self.output_map is None
+        dead_time = channel_counts(self.dead_time, inputs, "dead_time", 0, max(steps))
+        found = []
+        for order in range(1, MOST_LAGS + 1) if free else [1 if self.lags is None else self.lags]:
+            own = channel_counts(order, channels, "lags", 1, MAX_REGRESSORS)
+            wanted = (max(own) if model_one else 1) if self.input_lags is None else self.input_lags
+            found.append(
+                Lags.of(own, channel_counts(wanted, inputs, "input_lags", 0, MAX_REGRESSORS), dead_time)
+            )
+
+        def enough(lags: Lags) -> bool:
+            return min(steps) >= 2 * lags.depth + 4 and sum(steps) >= 4 * len(lags.taps) + 8
+
+        if len(found[0].taps) > MAX_REGRESSORS:
+            raise NNControlError(
+                f"{len(found[0].taps)} lagged values exceed {MAX_REGRESSORS}; use fewer lags"
+            )
+        if not enough(found[0]):
+            raise NNControlError(
+                f"too few rows: the shortest recording has {min(steps)} and all have {sum(steps)}, but these "
+                f"lags need {2 * found[0].depth + 4} and {4 * len(found[0].taps) + 8}. A list of arrays is read "
+                "as several recordings"
+            )
+        return [lags for lags in found if enough(lags) and len(lags.taps) <= MAX_REGRESSORS]
+
+    def _known_map(self, size: int, outputs: int) -> Readout | None:
+        if self.output_map is None:
+            return None
+        known: Readout
+        if callable(self.output_map):
+            known = KnownMap(self.output_map)
+            try:
+                shape = known(np.zeros((3, size))).shape[1], size
+            except IndexError as error:
+                raise NNControlError(f"output_map reads more than the {size} states; raise lags") from error
+        else:
+            matrix = np.atleast_2d(as_floats(self.output_map, "output_map"))
+            known, shape = SplineMap.affine(matrix), matrix.shape
+        if shape != (outputs, size):
+            raise NNControlError(
+                f"output_map takes {shape[1]} states to {shape[0]} outputs; give {size} to {outputs}"
+            )
+        return known
+
+    def _keep(self, task: Task, trained: Trained, knots: int | None) -> None:
+        system, lags, choice = trained.system, trained.system.dynamics.lags, trained.choice
+        if trained.error == np.inf:
+            raise NNControlError(
+                "no model runs freely through these data without diverging; if the plant is unstable, "
+                'use mode="series-parallel"'
+            )
+        states = np.vstack([stack(lags, x) for x in trained.channels])
+        self.state_mean_, self.state_covariance_ = states.mean(axis=0), np.atleast_2d(np.cov(states.T))
+        if task.states is not None:
+            self.coordinates_ = "outputs" if task.model_one else "measured"
+        else:
+            # A known map leaves free any direction of the state that it does not show.
+            shown = task.known and np.linalg.matrix_rank(
+                steady_slope(task.known, lags, self.state_mean_), rtol=1e-6
+            )
+            self.coordinates_ = "output map" if shown == len(lags.outputs) else "arbitrary"
+        self.process_covariance_, self.measurement_covariance_ = noise_covariances(
+            system, task.recordings, trained.channels, self.coordinates_
+        )
+        self.lags_, self.input_lags_ = tuple(map(len, lags.outputs)), tuple(map(len, lags.inputs))
+        self.knots_, self.pairwise_, self.penalty_ = (
+            (knots, False, 0.0)
+            if choice is None
+            else (choice.shape.knots, choice.shape.pairwise, choice.penalty)
+        )
+        self.system_, self.history_, self.held_out_error_ = system, trained.history, trained.error

@@ -1,0 +1,150 @@
+"""A recurrence with an output map, and the error of the two together."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from nncontrol.core.arrays import Array
+from nncontrol.core.errors import NNControlError
+from nncontrol.networks.splines import Lags, Recording, Recurrence, SplineMap
+
+START_WINDOW = 50
+
+
+@dataclass(frozen=True, eq=False)
+class KnownMap:
+    """A user's function from states (steps, size) to outputs, differentiated numerically."""
+
+    function: Callable[[Array], Any]
+
+    def __call__(self, points: Array) -> Array:
+        outputs = np.array(self.function(points.copy()), dtype=float)
+        if outputs.ndim not in (1, 2) or len(outputs) != len(points):
+            raise NNControlError(
+                f"output_map returned shape {outputs.shape} for states of shape {points.shape}; it is given "
+                "one row a step and must return one row a step"
+            )
+        return outputs.reshape(len(points), -1)
+
+    def jacobian(self, points: Array) -> Array:
+        steps = 1e-6 * np.maximum(np.abs(points), 1.0)
+        slopes = [
+            (self(points + steps * unit) - self(points - steps * unit)) / (2 * steps @ unit)[:, None]
+            for unit in np.eye(points.shape[1])
+        ]
+        return np.stack(slopes, axis=2)
+
+
+Readout = SplineMap | KnownMap
+
+
+def state_taps(lags: Lags) -> list[tuple[int, int]]:
+    """(channel, steps back) for each entry of the state: a channel's present value, then its earlier ones."""
+    return [(channel, lag - 1) for channel, each in enumerate(lags.outputs) for lag in each]
+
+
+def stack(lags: Lags, channels: Array) -> Array:
+    """The state at each step. Before the first row each channel is taken to have been constant."""
+    steps = np.arange(len(channels))
+    return np.column_stack([channels[(steps - back).clip(0), channel] for channel, back in state_taps(lags)])
+
+
+def present(lags: Lags) -> Array:
+    """The matrix that picks each channel's present value from the state."""
+    channel, back = np.array(state_taps(lags)).T
+    return ((channel == np.arange(len(lags.outputs))[:, None]) & (back == 0)).astype(float)
+
+
+@dataclass(frozen=True, eq=False)
+class StateSpace:
+    """x(k+1) = f(x(k), x(k−1), …, u(k), u(k−1), …) and y(k) = h(x(k), x(k−1), …)."""
+
+    dynamics: Recurrence
+    readout: Readout
+
+    def outputs(self, channels: Array) -> Array:
+        """y from a run of the channels x."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self.readout(stack(self.dynamics.lags, channels))
+
+    def run(self, u: Array, start: Array) -> Array:
+        """y in a free run from the first rows of x."""
+        return self.outputs(self.dynamics.simulate(u, start))
+
+    def fit_start(self, u: Array, y: Array, guess: Array) -> Array:
+        """The first rows of x whose free run best explains ``y``, sought from ``guess``."""
+        basis, lags = self.dynamics.map.basis, self.dynamics.lags
+        extent = present(lags) @ (basis.high - basis.low)[: len(state_taps(lags))]
+        scale = np.abs(y - self.run(u, guess)).max()
+        if not 0 < scale < np.inf:
+            return guess
+
+        def residual(shift: Array) -> Array:
+            error = (y - self.run(u, guess + extent * shift.reshape(guess.shape))) / scale
+            return np.r_[error.ravel(), 1e-4 * shift]  # what y does not reveal stays near the guess
+
+        return guess + extent * least_squares(residual, np.zeros(guess.size), max_nfev=30).x.reshape(
+            guess.shape
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class OutputError:
+    """‖factor (y − ŷ)‖² of free runs, by the weights of the dynamics and, if ``joint``, of the readout.
+
+    ``starts`` holds the first rows of x for each recording, or all of them with a ``horizon``. The first
+    ``skip`` rows are not scored. ``truncated`` and ``step`` are those of ``Recurrence.sensitivities``.
+    """
+
+    system: StateSpace
+    recordings: Sequence[Recording]
+    starts: Sequence[Array]
+    factor: Array
+    joint: bool = False
+    skip: int = 0
+    horizon: int | None = None
+    truncated: bool = False
+    step: int | None = None
+
+    @property
+    def weights(self) -> Array:
+        readout = self.system.readout
+        learned = readout.weights if self.joint and isinstance(readout, SplineMap) else ()
+        return np.r_[self.system.dynamics.map.weights.ravel(), np.ravel(learned)]
+
+    def at(self, weights: Array) -> StateSpace:
+        """The system whose weights are views of these."""
+        dynamics, readout = self.system.dynamics, self.system.readout
+        if self.joint and isinstance(readout, SplineMap):
+            readout = readout.with_weights(weights[dynamics.map.weights.size :])
+        return StateSpace(dynamics.with_weights(weights[: dynamics.map.weights.size]), readout)
+
+    def cost(self, weights: Array) -> float:
+        system, total = self.at(weights), 0.0
+        for (u, y), start in zip(self.recordings, self.starts, strict=True):
+            error = self.factor * (y - system.outputs(system.dynamics.simulate(u, start, self.horizon)))
+            total += np.square(error[max(self.skip, system.dynamics.lags.depth) :]).sum()
+        return total
+
+    def blocks(self, weights: Array) -> Iterator[tuple[Array, Array]]:
+        system = self.at(weights)
+        dynamics, readout, depth = system.dynamics, system.readout, system.dynamics.lags.depth
+        channel, back = np.array(state_taps(dynamics.lags)).T
+        for (u, y), start in zip(self.recordings, self.starts, strict=True):
+            x, slopes = start[:depth], np.zeros((depth, start.shape[1], dynamics.map.weights.size))
+            run = dynamics.sensitivities(u, start, self.horizon, truncated=self.truncated, step=self.step)
+            for rows, new_x, new_slopes in run:
+                x, slopes = np.concatenate([x[-depth:], new_x]), np.concatenate([slopes[-depth:], new_slopes])
+                source = np.arange(depth, len(x))[:, None] - back, channel
+                jacobian = readout.jacobian(x[source]) @ slopes[source]
+                if self.joint and isinstance(readout, SplineMap):
+                    design = readout.basis.design(x[source]).toarray()
+                    jacobian = np.dstack([jacobian, np.kron(np.eye(y.shape[1])[None], design[:, None])])
+                scored = slice(max(self.skip - rows.start, 0), None)
+                yield (
+                    (self.factor[:, None] * jacobian[scored]).reshape(-1, len(weights)),
+                    (self.factor * (y[rows] - readout(x[source]))[scored]).ravel(),
+                )
