@@ -12,13 +12,13 @@ from nncontrol.core.signals import SineWave
 from nncontrol.simulation.env import ControlEnv, build_env
 
 
-@kernel
+@kernel(allocates=False)
 def measure(params: Array, state: Array, y: Array) -> None:
     """y(k) = sin x(k) + d x(k−1)."""
     y[0] = sin(state[0]) + params[3] * state[1]
 
 
-@kernel
+@kernel(allocates=False)
 def advance(params: Array, state: Array, u: Array, w: Array) -> None:
     """x(k+1) = a x(k) + b sin 3x(k) + c u(k)."""
     a, b, c = params[:3]

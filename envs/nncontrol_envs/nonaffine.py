@@ -12,7 +12,7 @@ from nncontrol.core.signals import SineWave
 from nncontrol.simulation.env import ControlEnv, build_env
 
 
-@kernel
+@kernel(allocates=False)
 def advance(params: Array, state: Array, inputs: Array, w: Array) -> None:
     a, b, c, d = params[:4]
     y, y1, u1 = state

@@ -12,13 +12,13 @@ from nncontrol.core.signals import SineWave
 from nncontrol.simulation.env import ControlEnv, build_env
 
 
-@kernel
+@kernel(allocates=False)
 def measure(params: Array, state: Array, y: Array) -> None:
     """y(k) = c x(k)."""
     y[0] = params[2] * state[0]
 
 
-@kernel
+@kernel(allocates=False)
 def advance(params: Array, state: Array, u: Array, w: Array) -> None:
     """x(k+1) = a sin x(k) − b x(k−1) + u(k). The paper numbers this input k + 1."""
     a, b = params[:2]

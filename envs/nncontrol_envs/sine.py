@@ -12,7 +12,7 @@ from nncontrol.core.signals import SineWave
 from nncontrol.simulation.env import ControlEnv, build_env
 
 
-@kernel
+@kernel(allocates=False)
 def advance(params: Array, state: Array, u: Array, w: Array) -> None:
     """y(k+1) = a sin y(k) + b u(k)."""
     a, b = params[0], params[1]

@@ -18,7 +18,6 @@ from nncontrol.core.jit import kernel
 from nncontrol.core.protocols import Controller, Kernel, Law
 from nncontrol.networks.grnn.kernels import activations
 
-
 # params: the cascade's (2p), a block for each loop, the gain matrix and its inverse, and the number of units.
 POLE, DECAY, RATE, SMOOTHING, MIDDLE, INVERSE_WIDTH, CENTRES = range(7)
 # state: a block for each loop. Its activations follow its weights.
@@ -35,7 +34,7 @@ def loop_blocks(params: Array, state: Array, p: int, j: int) -> tuple[Array, Arr
     ]
 
 
-@kernel
+@kernel(allocates=False)
 def learn_and_read(settings: Array, memory: Array, target: float, query: float) -> float:
     """Eq. 19, W += η H (target − W·H), for the last query's activations H. Returns W·H at the new query."""
     units = settings.size - CENTRES
@@ -56,7 +55,7 @@ def learn_and_read(settings: Array, memory: Array, target: float, query: float) 
     return total
 
 
-@kernel
+@kernel(allocates=False)
 def act(params: Array, state: Array, r: Array, y: Array, x: Array, u: Array) -> None:
     """u = b⁻¹ push, where each loop's push is the change that it wants in its output."""
     p = r.shape[1]
@@ -67,7 +66,7 @@ def act(params: Array, state: Array, r: Array, y: Array, x: Array, u: Array) -> 
             u[i] += params[inverse + i * p + j] * state[j * block + PUSH]
 
 
-@kernel
+@kernel(allocates=False)
 def update(params: Array, state: Array, r: Array, y: Array, x: Array, u: Array) -> None:
     """Note the push that was delivered, b u, delayed by the plant's lag."""
     p = r.shape[1]

@@ -17,7 +17,7 @@ from nncontrol.core.jit import kernel
 from nncontrol.core.protocols import Law
 
 
-@kernel
+@kernel(allocates=False)
 def sense(params: Array, state: Array, r: Array, y: Array, x: Array) -> None:
     p = r.shape[1]
     for j in range(p):

@@ -43,7 +43,7 @@ def _push(history: Array, values: Array, middle: Array, half_span: Array) -> Non
         history[i] = _limited((values[i] - middle[i]) / half_span[i])
 
 
-@kernel
+@kernel(inline="always")
 def observe(params: Array, state: Array, r: Array, y: Array) -> None:
     """Bring the observation up to date: r(k), r(k+1), r(k+1) − y(k), then the measurements, newest first."""
     memory, n, p = int(params[0]), y.size, r.shape[1]
@@ -57,14 +57,14 @@ def observe(params: Array, state: Array, r: Array, y: Array) -> None:
     state[-1] = 1
 
 
-@kernel
+@kernel(inline="always")
 def remember_input(params: Array, state: Array, u: Array) -> None:
     """Add an applied input to the end of the observation, newest first."""
     m = u.size
     _push(state[-1 - int(params[0]) * m : -1], u, params[-2 * m : -m], params[-m:])
 
 
-@kernel
+@kernel(inline="always")
 def to_physical(action: Array, low: Array, high: Array, u: Array) -> bool:
     """Map an action from [−1, 1], clipped, to the input range. Returns whether it was finite."""
     finite = True

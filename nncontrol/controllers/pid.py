@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 WEIGHTED, ERROR, SLOPE, LAST, FIRST, ROWS = range(6)
 
 
-@kernel
+@kernel(allocates=False)
 def sense(params: Array, state: Array, r: Array, y: Array, x: Array) -> None:
     p = r.shape[1]
     for j in range(p):
@@ -49,13 +49,13 @@ def _command(params: Array, state: Array, p: int, m: int, i: int) -> tuple[float
     return state[ROWS * p + i] + increment + others, increment
 
 
-@kernel
+@kernel(allocates=False)
 def act(params: Array, state: Array, r: Array, y: Array, x: Array, u: Array) -> None:
     for i in range(u.size):
         u[i] = _command(params, state, r.shape[1], u.size, i)[0]
 
 
-@kernel
+@kernel(allocates=False)
 def update(params: Array, state: Array, r: Array, y: Array, x: Array, u: Array) -> None:
     """Integrate, but only as far as the actuator followed."""
     p = r.shape[1]

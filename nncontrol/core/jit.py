@@ -17,13 +17,18 @@ _stamps: dict[str, frozenset[tuple[str, float, int]]] = {}
 def kernel(function: F, /) -> F: ...
 @overload
 def kernel(**options: Any) -> Callable[[F], F]: ...
-def kernel(function: Any = None, /, **options: Any) -> Any:
+def kernel(function: Any = None, /, *, allocates: bool = True, **options: Any) -> Any:
     """Compile a function with Numba on first use, and keep the result on disk.
 
     Division by zero gives infinity or NaN, as in NumPy, so that divergence is a value and not an exception.
     Import the kernels that a kernel calls by name (``from module import name``): editing them then renews
     its cache.
+
+    With ``allocates=False`` neither the kernel nor those it calls may create an array. It then skips Numba's
+    reference counting, which is most of the time of a small kernel. Other options go to ``numba.njit``.
     """
+    if not allocates:
+        options["_nrt"] = False
 
     def decorate(function: F) -> F:
         compiled = numba.njit(cache=True, error_model="numpy", **options)(function)

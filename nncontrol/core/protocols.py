@@ -105,19 +105,19 @@ class Plant(ABC):
         return y
 
 
-@kernel
+@kernel(allocates=False)
 def measure_leading(params: Array, state: Array, y: Array) -> None:
     """The ``measure`` of a plant whose first states are its outputs."""
     for i in range(y.size):
         y[i] = state[i]
 
 
-@kernel
+@kernel(allocates=False)
 def sense_nothing(params: Array, state: Array, r: Array, y: Array, x: Array) -> None:
     pass
 
 
-@kernel
+@kernel(allocates=False)
 def update_nothing(params: Array, state: Array, r: Array, y: Array, x: Array, u: Array) -> None:
     pass
 

@@ -12,7 +12,7 @@ from nncontrol.core.errors import NNControlError
 from nncontrol.core.jit import kernel
 
 
-@kernel
+@kernel(allocates=False)
 def measure(params: Array, state: Array, y: Array) -> None:
     """y = C x."""
     n = state.size

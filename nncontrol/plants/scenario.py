@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from nncontrol.core.arrays import as_floats, positive, whole
 from nncontrol.core.errors import NNControlError, NotApplicableError, unknown_name
 from nncontrol.core.protocols import Plant
@@ -70,6 +72,13 @@ class Scenario:
         for name in ("delay", "random_steps"):
             object.__setattr__(self, name, whole(getattr(self, name), name, 0))
         as_floats(self.gain, "gain")
+
+    @property
+    def is_random(self) -> bool:
+        """Whether the seed matters."""
+        gusty = any(isinstance(signal, Gust) for signal in self.plant_disturbances.values())
+        noisy = np.any(self.noise) or np.any(self.process_noise) or self.dropout
+        return bool(gusty or noisy or self.random_steps or self.parameters)
 
 
 def _own_disturbances(plant: Plant, prefix: str, missing: str) -> list[str]:

@@ -28,7 +28,7 @@ from nncontrol.plants.task import DEFAULT_STEPS, Task
 RENDER_MODES = ["rgb_array", "human"]
 
 
-@kernel
+@kernel(inline="always")
 def apply_action(
     action: Array, limits: Array, actuator: Array, k: int, queue: Array, params: Array, observation: Array,
     u: Array, effective: Array,
@@ -41,7 +41,7 @@ def apply_action(
     return True
 
 
-@kernel
+@kernel(inline="always")
 def read_sensors(
     true: Array,
     bounds: Array,
@@ -107,6 +107,12 @@ class ControlEnv(gym.Env[Any, Any]):
         """The plant's signals, ranges and sample time."""
         return self.plant.interface
 
+    def limits_and_bounds(self) -> tuple[Array, Array]:
+        """The tables of those names that :func:`apply_action` and :func:`read_sensors` take."""
+        interface = self.interface
+        limits = np.array([interface.inputs.low, interface.inputs.high, interface.rest_input])
+        return limits, np.array([*self.plant.bounds(), interface.outputs.half_span])
+
     def draw(self, rng: np.random.Generator) -> Episode:
         """The next episode."""
         if self.scenario.dropout:
@@ -124,8 +130,7 @@ class ControlEnv(gym.Env[Any, Any]):
         plant = self.episode.plant
         self._params, self._state, self._queue = plant.params(), plant.initial_state(), self.episode.queue()
         self._scaling, self._observation = observation_arrays(interface, self.memory)
-        self._limits = np.array([interface.inputs.low, interface.inputs.high, interface.rest_input])
-        self._bounds = np.array([*plant.bounds(), interface.outputs.half_span])
+        self._limits, self._bounds = self.limits_and_bounds()
         self._effective, self._measured, self._dt = (
             interface.rest_input,
             len(interface.measurements),

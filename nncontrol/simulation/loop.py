@@ -155,7 +155,7 @@ def _compiled_loop() -> Any:
     observing = (function_type(VECTOR), function_type(VECTOR, VECTOR, VECTOR), function_type(VECTOR))
     arrays = (types.UniTuple(VECTOR, 15), types.UniTuple(TABLE, 5), types.UniTuple(TABLE, 7))
     # Without reference counts, taking a row of a table is free.
-    loop: Any = kernel(_nrt=False, nogil=True)(closed_loop)
+    loop: Any = kernel(allocates=False, nogil=True)(closed_loop)
     return loop.compile(types.int64(*kernels, *observing, *arrays, types.int64))
 
 
