@@ -1,6 +1,7 @@
 """A user's function, class or python-control system as a controller."""
 
 import copy
+import dataclasses
 import inspect
 from dataclasses import dataclass
 from typing import Any, Self
@@ -86,8 +87,14 @@ class Custom(Controller):
         return law.policy
 
 
-def as_controller(candidate: Any, interface: Interface | None = None) -> Controller:
-    """Whatever a user passes as a controller, as a :class:`Controller`."""
+def as_controller(
+    candidate: Any, interface: Interface | None = None, memory: int | None = None
+) -> Controller:
+    """Whatever a user passes as a controller, as a :class:`Controller`. ``memory`` is the env's, for an agent."""
+    from nncontrol.controllers.agent import Agent
+
+    if isinstance(candidate, Agent) and candidate.memory is None:
+        return dataclasses.replace(candidate, memory=memory)
     if isinstance(candidate, Controller):
         return candidate
     if isinstance(candidate, type):
@@ -99,9 +106,7 @@ def as_controller(candidate: Any, interface: Interface | None = None) -> Control
     if hasattr(candidate, "act"):
         return Custom(candidate)
     if hasattr(candidate, "predict") or (callable(candidate) and _required_arguments(candidate) == 1):
-        from nncontrol.controllers.agent import Agent
-
-        return Agent(candidate)
+        return Agent(candidate, memory=memory)
     if callable(candidate):
         return Custom(candidate)
     raise NNControlError(

@@ -40,7 +40,9 @@ def to_iosys(thing: Any, env: Any = None) -> ct.NonlinearIOSystem:
     if hasattr(thing, "unwrapped"):
         return plant_system(unwrap(thing).plant)
     interface = getattr(thing, "interface", None) if env is None else unwrap(env).interface
-    part = thing if isinstance(thing, Observer) else as_controller(thing, interface)
+    part = (
+        thing if isinstance(thing, Observer) else as_controller(thing, interface, env and unwrap(env).memory)
+    )
     if interface is None:
         raise NNControlError(f"{part.name} was not built for a plant; call to_iosys(it, env)")
     if part.interface is not None:

@@ -7,7 +7,7 @@ import numpy as np
 from nncontrol.controllers.custom import as_controller
 from nncontrol.core.arrays import whole
 from nncontrol.core.errors import NNControlError, unknown_name
-from nncontrol.core.protocols import Controller, Observer
+from nncontrol.core.protocols import Controller, Observer, Plant
 from nncontrol.core.run import ControllerError, Run
 from nncontrol.plants.episode import Episode, draw_episode
 from nncontrol.plants.scenario import Scenario, get_scenario
@@ -49,26 +49,29 @@ def simulate(
         If the controller raises or returns NaN. A plant that diverges is no error: see ``run.diverged``.
     """
     env = unwrap(env)
-    controller = as_controller(controller, env.plant.interface)
+    controller = as_controller(controller, env.interface, env.memory)
     scenario = env.scenario if scenario is None else get_scenario(scenario, env.plant)
-    if scenario.dropout and observer is None:
-        raise NNControlError(
-            f"scenario {scenario.name!r} drops measurements; give an observer to bridge them"
-        )
+    check_fit(env.plant, scenario, controller, observer, engine)
     rng = np.random.default_rng(whole(seed, "seed", 0))
     episode = draw_episode(env.plant, env.task, scenario, rng, controller.preview)
     return run_episode(episode, controller, observer, engine)
 
 
-def check_fit(episode_or_env: Any, controller: Controller, observer: Observer | None, engine: str) -> None:
+def check_fit(
+    plant: Plant, scenario: Scenario, controller: Controller, observer: Observer | None, engine: str
+) -> None:
     """Refuse parts that cannot run together."""
     if engine not in ENGINES:
         raise unknown_name("engine", engine, ENGINES)
     if observer is not None and not isinstance(observer, Observer):
         raise NNControlError(f"a {type(observer).__name__} is not an observer; see nc.make_observer")
+    if scenario.dropout and observer is None:
+        raise NNControlError(
+            f"scenario {scenario.name!r} drops measurements; give an observer to bridge them"
+        )
     for part in (controller, observer):
         if part is not None and part.interface is not None:
-            part.interface.require(episode_or_env.plant.interface, part.name)
+            part.interface.require(plant.interface, part.name)
     estimated = len(observer.state_names) if observer else 0
     if controller.states_needed not in (0, estimated):
         raise NNControlError(
@@ -81,7 +84,6 @@ def run_episode(
     episode: Episode, controller: Controller, observer: Observer | None = None, engine: str = "auto"
 ) -> Run:
     """Run an episode that is already drawn."""
-    check_fit(episode, controller, observer, engine)
     plant = episode.plant
     law = controller.start(plant.interface)
     estimator = observer.start(plant.interface) if observer else loop.NO_FILTER

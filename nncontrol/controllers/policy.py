@@ -1,0 +1,63 @@
+"""A controller as a Gymnasium agent."""
+
+from typing import Any
+
+import numpy as np
+
+from nncontrol.controllers.observation import observation_memory, observation_size
+from nncontrol.core.errors import NNControlError
+from nncontrol.core.interface import Interface
+from nncontrol.core.protocols import Controller, Law
+
+
+class Policy:
+    """Call it with an observation, or use Stable-Baselines3's ``predict``; either takes a batch too.
+
+    It keeps its state itself, and starts afresh with each episode: it notices one by an observation that does
+    not follow on from the last. A controller that looks further ahead than r(k+1) sees that value held.
+    """
+
+    def __init__(self, controller: Controller, interface: Interface) -> None:
+        if controller.states_needed:
+            raise NNControlError(
+                f"{controller.name} needs an observer, which an env does not have; use simulate"
+            )
+        if controller.interface is not None:
+            controller.interface.require(interface, controller.name)
+        self.controller, self.interface = controller, interface
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget the episodes in progress."""
+        self._running: dict[int, tuple[Law, Any]] = {}
+
+    def __call__(self, observation: Any) -> Any:
+        return self.predict(observation)[0]
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
+    ) -> tuple[Any, None]:
+        batch = np.array(observation, dtype=float, ndmin=2)
+        memory = observation_memory(self.interface, batch.shape[1])
+        if batch.ndim > 2 or memory < 2 or batch.shape[1] != observation_size(self.interface, memory):
+            raise NNControlError(
+                f"an observation of shape {np.shape(observation)} is not this plant's, with a memory of 2 or more"
+            )
+        starts = np.broadcast_to(False if episode_start is None else episode_start, len(batch))
+        actions = np.array([self._act(i, row, starts[i]) for i, row in enumerate(batch)], dtype=np.float32)
+        return (actions[0] if np.ndim(observation) == 1 else actions), None
+
+    def _act(self, index: int, observation: Any, start: bool) -> Any:
+        inputs, outputs, measurements = (
+            self.interface.inputs,
+            self.interface.outputs,
+            self.interface.measurements,
+        )
+        p, n = len(outputs), len(measurements)
+        now, coming, _, y, last_y = np.split(observation, np.cumsum([p, p, p, n, n]))[:5]
+        law, expected = self._running.get(index, (None, None))
+        if law is None or start or not np.array_equal(expected, np.r_[now, last_y]):
+            law = self.controller.start(self.interface)
+        self._running[index] = law, np.r_[coming, y]
+        r = outputs.unscale(np.array([now, *[coming] * self.controller.preview]))
+        return inputs.scale(law.step(r, measurements.unscale(y), np.empty(0), inputs.low, inputs.high))

@@ -1,0 +1,69 @@
+"""Aids for training agents: controllers as agents, residual actions, and demonstrations."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from nncontrol.controllers.agent import Agent, with_residual
+from nncontrol.controllers.custom import as_controller
+from nncontrol.controllers.policy import Policy
+from nncontrol.core.arrays import positive, whole
+from nncontrol.simulation.env import unwrap
+
+
+def as_agent(controller: Any, env: Any) -> Policy:
+    """A controller as an agent for ``env``: ``action = agent(observation)``, or Stable-Baselines3's ``predict``."""
+    env = unwrap(env)
+    return Policy(as_controller(controller, env.interface, env.memory), env.interface)
+
+
+class ResidualAction(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
+    """Adds the agent's action, times ``authority``, to a controller's. An untrained agent is then already safe.
+
+    To put the trained agent into ``simulate`` or ``compare``, use :meth:`controller`.
+    """
+
+    def __init__(self, env: Any, base: Any, authority: float = 0.25) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self, base=base, authority=authority)
+        super().__init__(env)
+        self.base, self.authority = as_agent(base, env), positive(authority, "authority")
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self.base.reset()
+        self._base_action = self.base(observation)
+        return observation, info
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(
+            with_residual(self._base_action, np.asarray(action, dtype=float), self.authority)
+        )
+        self._base_action = self.base(result[0])
+        return result
+
+    def controller(self, agent: Any, normalization: Any = None) -> Agent:
+        """The base controller and ``agent`` together."""
+        return Agent(agent, normalization, self.base.controller, self.authority, unwrap(self.env).memory)
+
+
+def demonstrations(env: Any, teacher: Any, episodes: int = 1, seed: int = 0) -> dict[str, np.ndarray]:
+    """A teacher's transitions, for imitation learning or to fill a replay buffer.
+
+    The arrays have one row a step: ``observations``, ``actions``, ``rewards``, ``next_observations``,
+    ``terminated``, ``truncated`` and ``episode``. No row spans a reset. ``numpy.savez(path, **result)`` keeps them.
+    """
+    agent, rows = as_agent(teacher, env), []
+    for episode in range(whole(episodes, "episodes")):
+        observation, _ = env.reset(seed=None if episode else seed)
+        agent.reset()
+        terminated = truncated = False
+        while not (terminated or truncated):
+            action = agent(observation)
+            following, reward, terminated, truncated, _ = env.step(action)
+            rows.append((observation, action, reward, following, terminated, truncated, episode))
+            observation = following
+    names = ("observations", "actions", "rewards", "next_observations", "terminated", "truncated", "episode")
+    return {name: np.array(column) for name, column in zip(names, zip(*rows, strict=True), strict=True)}

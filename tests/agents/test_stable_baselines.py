@@ -1,0 +1,50 @@
+import pickle
+import warnings
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import nncontrol as nc
+from nncontrol_envs import PLANTS
+
+sb3 = pytest.importorskip("stable_baselines3", reason="needs the [agents] extra")
+from stable_baselines3.common.env_checker import check_env  # noqa: E402
+from stable_baselines3.common.evaluation import evaluate_policy  # noqa: E402
+from stable_baselines3.common.monitor import Monitor  # noqa: E402
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize  # noqa: E402
+
+
+def sine():
+    return gym.make("nncontrol/Sine-v0", steps=50, scenario="noise")
+
+
+@pytest.mark.parametrize("plant", PLANTS)
+def test_checker_has_nothing_to_say(plant):
+    with warnings.catch_warnings(action="error"):
+        check_env(gym.make(f"nncontrol/{plant}-v0"))
+
+
+def test_a_normalised_agent_acts_as_in_training():
+    training = VecNormalize(DummyVecEnv([sine]))
+    model = sb3.PPO("MlpPolicy", training, n_steps=64, seed=0, device="cpu").learn(128)
+    agent = pickle.loads(pickle.dumps(nc.Agent(model)))
+    training.training = False
+    training.seed(7)
+    observation, inputs = training.reset(), []
+    for _ in range(50):
+        observation, _, _, infos = training.step(model.predict(observation, deterministic=True)[0])
+        inputs.append(infos[0]["input"])
+    np.testing.assert_allclose(nc.simulate(sine(), model, seed=7).input, inputs, atol=1e-7)
+    training.obs_rms.mean += 1
+    np.testing.assert_allclose(nc.simulate(sine(), agent, seed=7).input, inputs, atol=1e-7)
+    with pytest.raises(nc.NNControlError, match="observations of shape"):
+        nc.simulate(gym.make("nncontrol/HexacopterRate-v0"), model)
+
+
+def test_evaluate_policy_takes_our_controllers():
+    env, pid = gym.make("nncontrol/Sine-v0", steps=50), nc.PID(0.01, 1)
+    envs = DummyVecEnv([lambda: Monitor(gym.make("nncontrol/Sine-v0", steps=50))] * 2)
+    mean, spread = evaluate_policy(nc.as_agent(pid, env), envs, n_eval_episodes=4)
+    errors = nc.simulate(gym.make("nncontrol/Sine-v0", steps=51), pid).error[1:]
+    assert (mean, spread) == pytest.approx((np.sum(1 - np.abs(errors) / 3), 0), abs=1e-4)
