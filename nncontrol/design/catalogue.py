@@ -68,6 +68,7 @@ CONTROLLERS: dict[str, tuple[Callable[..., Controller], str]] = {
     "adaptive-estimator": (_adaptive_estimator, "learns the plant's dynamics online, and cancels them"),
     "adaptive-grnn": (_adaptive_grnn, "learns the input online"),
 }
+DEFAULT_CONTROLLERS = ("pid", "predictive-grnn", "adaptive-estimator", "adaptive-grnn")
 
 
 def make_controller(name: str, env: Any, gain_sign: Any = None, **options: Any) -> Controller:

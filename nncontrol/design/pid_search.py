@@ -99,7 +99,7 @@ class LoopSearch:
             else self._others - effort[..., None, None] * self._coupling
         )
         peak = np.abs(entries).reshape(len(gains), -1).max(axis=1)
-        # Below 1 this proves stability under one more sample of dead time, with room to spare.
+        # Below 1 this proves stability under one more sample of dead time; the test is cautious.
         delay_risk = (tracking * 2 * np.sin(self.frequencies * self.dt / 2)).max(axis=1)
 
         def excess(ratio: Array) -> Array:
@@ -114,7 +114,7 @@ class LoopSearch:
             + 6 * excess(ringing)
             + 30 * excess(1.003 * peak / goal.peak)  # the true peak lies between grid points
             + 6 * excess(tracking.max(axis=1) / (0.85 * goal.peak))
-            + 6 * excess(delay_risk / 1.25)
+            + 6 * excess(delay_risk / (1.25 if goal.moving else 0.95))
             + 4 * excess(noise / NOISE_GAIN)
         )
 

@@ -60,9 +60,12 @@ def _first_order(response: np.ndarray, angles: Array) -> tuple[float, float, flo
     """The b, c and lag of b z^−lag / (z − c) that match the static gain, and the response at a phase of −135°."""
     phase = np.unwrap(np.angle(response * 1j)) - np.pi / 2
     above = np.flatnonzero(phase > PHASE)
-    if not above.size:
+    sizes = np.abs(response)
+    order = np.log(sizes[0] / sizes[5]) / np.log(angles[5] / angles[0])
+    peak = sizes.max() / max(sizes[0], sizes[-1])
+    if not above.size or order > 1.5 or peak > 3:
         raise NotApplicableError(
-            "the plant has too little damping at any frequency, like a double integrator; the law assumes a "
+            "the plant has too little damping, like a resonator or a double integrator; the law assumes a "
             "first-order response, or measured rates"
         )
     at = min(above[-1] + 1, len(angles) - 1)
@@ -74,10 +77,7 @@ def _first_order(response: np.ndarray, angles: Array) -> tuple[float, float, flo
         half_sum = (1 - ratio * z.real) / (1 - ratio) if ratio != 1 else np.inf
         pole = 1 / (half_sum + np.sign(half_sum) * np.sqrt(max(half_sum**2 - 1, 0)))
     lag = max((-phase[at] - np.angle(z - pole)) / angles[at], 0)
-    if (pole < 0 and lag > 0.5) or (
-        abs(phase[0]) < np.pi / 4
-        and np.abs(response[:-1]).max() > 1.5 * max(abs(response[0]), abs(response[-1]))
-    ):
+    if (pole < 0 and lag > 0.5) or peak > 1.5:
         # A resonance, which no first-order model has: stay below its peak.
         return float(np.abs(response).max()), 0.0, float(-PHASE / angles[at])
     return float(size * abs(z - pole)), float(pole), float(lag)

@@ -52,7 +52,7 @@ def teach_grnn(
         Learn from these runs of the teacher instead.
     """
     env = unwrap(env)
-    teacher = tune_pid(env) if teacher is None else as_controller(teacher, env.interface)
+    teacher = tune_pid(env) if teacher is None else as_controller(teacher, env.interface, env.memory)
     rng = np.random.default_rng([whole(seed, "seed", 0), 1])  # apart from the streams of simulate's seeds
     if runs is None:
         runs = [run_episode(episode, teacher) for episode in _lessons(env, teacher.preview, rng)]
@@ -64,9 +64,10 @@ def teach_grnn(
             None, name, teacher.preview, conditioning, env.interface, f"taught by {teacher.name}"
         )
         X, u = _examples(student, runs, whole(samples, "samples", 2))
-        students.append(
-            dataclasses.replace(student, network=GRNN(sigma=sigma, local_linear=local_linear).fit(X, u))
-        )
+        # A nonlinear law bends in only some of its features, which a bandwidth for each can find.
+        for per_feature in (False,) if conditioning or sigma is not None else (False, True):
+            network = GRNN(sigma=sigma, local_linear=local_linear, per_feature=per_feature).fit(X, u)
+            students.append(dataclasses.replace(student, network=network))
     if len(students) == 1:
         return students[0]
     exam = _lessons(env, teacher.preview, rng)[0]

@@ -1,0 +1,196 @@
+"""``nncontrol compare``."""
+
+import dataclasses
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from nncontrol.cli import plants
+from nncontrol.cli.output import announce_compiling, show
+from nncontrol.core.errors import NNControlError, NotApplicableError
+from nncontrol.core.files import check_writable
+from nncontrol_envs import PLANTS
+
+DEFAULT_SCENARIOS = ["nominal", "noise", "random-steps"]
+Several = list[str] | None
+
+
+def compare(
+    plant: plants.PlantName = None,
+    controller: Annotated[
+        Several,
+        typer.Option(
+            "--controller", "--controllers", "-c", help="A name, a saved file, or file.py:name. Repeatable."
+        ),
+    ] = None,
+    scenario: Annotated[
+        Several,
+        typer.Option(
+            "--scenario",
+            "--scenarios",
+            "-s",
+            help="A name, file.py:name, or all. By default nominal, noise and random-steps.",
+        ),
+    ] = None,
+    seeds: Annotated[int, typer.Option(help="Runs for each controller and scenario.")] = 5,
+    every: Annotated[
+        bool, typer.Option("--all", help="The leaderboard: every controller on every built-in plant.")
+    ] = False,
+    sweep: Annotated[
+        Several, typer.Option(help="Settings to try, as CONTROLLER.SETTING=A,B,…. Repeatable.")
+    ] = None,
+    vary: Annotated[
+        Several, typer.Option(help="A plant parameter drawn for each seed, as NAME=LOW,HIGH.")
+    ] = None,
+    gain_sign: Annotated[int | None, typer.Option(help="1 or -1, for the learning controllers.")] = None,
+    observer: Annotated[str | None, typer.Option(help="bsrnn, kalman, ekf, or a saved observer.")] = None,
+    engine: Annotated[str, typer.Option(help="auto, compiled, python or control.")] = "auto",
+    jobs: Annotated[
+        int | None, typer.Option(help="Worker processes. By default all cores, for a long study.")
+    ] = None,
+    scheduler: Annotated[str | None, typer.Option(help="The address of a Dask scheduler.")] = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(help="Keep finished runs here. By default OUT.runs, until the study ends.")
+    ] = None,
+    out: Annotated[Path, typer.Option(help="The HTML report.")] = Path("report.html"),
+    csv: Annotated[Path | None, typer.Option(help="Write one row a run.")] = None,
+    json: Annotated[Path | None, typer.Option(help="Write the settings, the summary and the runs.")] = None,
+    tf: plants.Coefficients = None,
+    discrete: plants.Discrete = False,
+    dt: plants.SampleTime = None,
+    delay: plants.Delay = None,
+    input_range: plants.InputRange = None,
+    output_range: plants.OutputRange = None,
+    x0: plants.Start = None,
+    reference: plants.Reference = None,
+    steps: plants.StepCount = None,
+    parameters: plants.Parameters = None,
+    force: plants.Force = False,
+) -> None:
+    """Run controllers on a plant, print a table and write an HTML report."""
+    for path in filter(None, (out, csv, json)):
+        check_writable(path)
+    if every and (plant or tf):
+        raise NNControlError("--all takes every built-in plant; leave the plant out")
+    announce_compiling()
+    envs = [
+        plants.env_from_options(
+            name, tf, discrete, dt, delay, input_range, output_range, x0, reference, steps, parameters, force
+        )
+        for name in (PLANTS if every else [plant])
+    ]
+
+    from nncontrol.design.catalogue import CONTROLLERS, DEFAULT_CONTROLLERS
+    from nncontrol.reports.study import case_tables, overview_table, ranking_table
+    from nncontrol.storage import load
+    from nncontrol.studies.compare import compare as run_study
+
+    named = _split(controller) or (
+        [] if sweep else [n for n in CONTROLLERS if n != "lqr"] if every else list(DEFAULT_CONTROLLERS)
+    )
+    unfinished = out.with_name(f"{out.name}.runs")
+    resuming = unfinished.exists()
+    try:
+        study = run_study(
+            envs,
+            _controllers(named, sweep or [], gain_sign),
+            _scenarios(_split(scenario) or DEFAULT_SCENARIOS, vary or [], envs),
+            seeds,
+            observer=load(observer) if observer and Path(observer).is_file() else observer,
+            engine=engine,
+            n_jobs=jobs,
+            client=scheduler,
+            checkpoint=checkpoint or unfinished,
+        )
+    except NNControlError:
+        if not resuming:
+            unfinished.unlink(missing_ok=True)
+        raise
+    except KeyboardInterrupt:
+        typer.echo(
+            f"Finished runs are kept in {checkpoint or unfinished}. Repeat the command to resume.", err=True
+        )
+        raise
+    study.settings["command"] = shlex.join(["nncontrol", *sys.argv[1:]])
+    show(
+        *([overview_table(study)] if every else [table for _, table in case_tables(study, full=False)]),
+        ranking_table(study),
+    )
+    for label, path, write in (
+        ("Runs", csv, study.save_csv),
+        ("Data", json, study.save_json),
+        ("Report", out, study.save_html),
+    ):
+        if path:
+            typer.echo(f"{label}: {write(path)}")
+    if not checkpoint:
+        unfinished.unlink()
+
+
+def _split(values: Several) -> list[str]:
+    return [
+        word.strip()
+        for value in values or []
+        for word in ([value] if Path(value).is_file() else value.split(","))
+    ]
+
+
+def _controllers(names: list[str], sweeps: list[str], gain_sign: int | None) -> dict[str, Any]:
+    from nncontrol.design.catalogue import CONTROLLERS
+    from nncontrol.storage import load
+    from nncontrol.studies.compare import Recipe, sweep
+
+    choices: dict[str, dict[str, Any]] = {}
+    for text in sweeps:
+        target, values = plants.assignment(text, "--sweep")
+        name, dot, setting = target.partition(".")
+        if not dot:
+            raise NNControlError(
+                f"--sweep takes CONTROLLER.SETTING=A,B, as in adaptive-grnn.rate=0.5,1; got {text!r}"
+            )
+        choices.setdefault(name, {})[setting] = values
+
+    entries: dict[str, Any] = {}
+    for name in names:
+        if plants.is_user_object(name):
+            found = plants.user_object(name)
+            label = name.rpartition(":")[2]
+            entries[name if label in entries or label in names else label] = (
+                found() if isinstance(found, type) else found
+            )
+        else:
+            entries[name] = load(name) if name not in CONTROLLERS and Path(name).is_file() else Recipe(name)
+    for name, settings in choices.items():
+        entries |= sweep(name, **settings)
+    sign = {} if gain_sign is None else {"gain_sign": gain_sign}
+    return {
+        label: Recipe(entry.name, {**sign, **entry.options}) if isinstance(entry, Recipe) else entry
+        for label, entry in entries.items()
+    }
+
+
+def _scenarios(names: list[str], vary: list[str], envs: list[Any]) -> list[Any]:
+    from nncontrol.plants.scenario import SCENARIOS, get_scenario
+
+    chosen = (
+        list(SCENARIOS)
+        if "all" in names
+        else [plants.user_object(n) if plants.is_user_object(n) else n for n in names]
+    )
+    if len(envs) > 1:
+        if vary:
+            raise NNControlError("--vary names one plant's parameters; it cannot go with --all")
+        return chosen
+    ranges, scenarios = dict(plants.assignment(text, "--vary") for text in vary), []
+    for name in chosen:
+        try:
+            scenario = get_scenario(name, envs[0].plant)
+        except NotApplicableError:
+            if "all" in names:
+                continue
+            raise
+        scenarios.append(dataclasses.replace(scenario, parameters={**scenario.parameters, **ranges}))
+    return scenarios

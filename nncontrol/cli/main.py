@@ -1,0 +1,29 @@
+"""The ``nncontrol`` command. Each subcommand imports what it needs when it runs, so that help is quick."""
+
+import sys
+
+import typer
+
+from nncontrol.cli.compare import compare
+from nncontrol.cli.listing import list_everything
+from nncontrol.cli.tune import tune
+from nncontrol.core.errors import NNControlError
+
+app = typer.Typer(
+    help="The bench where any controller meets any plant.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("list")(list_everything)
+app.command()(compare)
+app.command()(tune)
+
+
+def main() -> None:
+    try:
+        app()
+    except (NNControlError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(2)

@@ -1,0 +1,111 @@
+"""A study as tables and as a page."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from nncontrol.reports.page import number, render
+from nncontrol.reports.runs import draw_estimates, draw_runs
+from nncontrol.reports.tables import Table
+from nncontrol.studies.study import Study
+
+MOST_FIGURES = 48
+
+
+def _with_interval(mean: float, interval: float, scale: float) -> str:
+    """Whatever is negligible beside ``scale`` is rounding error, and is left out."""
+    shown = number(0 if abs(mean) < 1e-9 * scale else mean)
+    return shown + (f" ± {interval:.2g}" if interval > 1e-9 * scale else "")
+
+
+def ranking_table(study: Study) -> Table:
+    header = ["Controller", "Plant's model", "Sees ahead", "Relative RMSE", "Cases finished", "Runs diverged"]
+    rows = [
+        [
+            row.controller,
+            row.model_use,
+            f"{row.preview} step{'s' * (row.preview > 1)}" if row.preview else "no",
+            number(row.relative_rmse),
+            f"{row.cases_finished} of {row.cases}",
+            f"{100 * row.divergence_rate:.3g}%" if row.runs else "–",
+        ]
+        for row in study.ranking().itertuples()
+    ]
+    return Table(header, rows, labels=3, title="Ranking", best=[0])
+
+
+def overview_table(study: Study) -> Table:
+    """Each controller's RMSE on each plant, in the first scenario."""
+    summary = study.summary()
+    first = summary[summary.scenario == summary.scenario.iloc[0]]
+    controllers = list(study.ranking().controller)
+    rows = []
+    for plant, group in first.groupby("plant", sort=False):
+        scores = group.set_index("controller").rmse
+        rows.append(
+            [plant, *(number(scores[name], "diverged").replace("–", "excluded") for name in controllers)]
+        )
+    return Table(["Plant", *controllers], rows, title=f"RMSE, {first.scenario.iloc[0]}")
+
+
+def case_tables(study: Study, *, full: bool) -> Iterator[tuple[tuple[str, str], Table]]:
+    """A table for each plant and scenario, best controller first."""
+    summary = study.summary().merge(study.differences(), how="left", on=["plant", "scenario", "controller"])
+    columns = {"rmse_last80": "RMSE, last 80%", "worst_rmse": "Worst RMSE"}
+    if full:
+        columns |= {"iae": "IAE", "itae": "ITAE", "effort": "Effort", "input_variation": "Input variation"}
+        columns |= {"time_saturated": "Saturated (s)", "rise_time": "Rise (s)"}
+        columns |= {"overshoot": "Overshoot (%)", "settling_time": "Settling (s)"}
+    for (plant, scenario), case in summary.groupby(["plant", "scenario"], sort=False):
+        finished = case[np.isfinite(case.rmse)]
+        shown = [name for name in columns if finished[name].notna().any()]
+        rows = [
+            [row["controller"], row["note"]]
+            if row["note"]
+            else [
+                row["controller"],
+                _with_interval(row["rmse"], row["rmse_interval"], row["rmse"]),
+                _with_interval(row["difference"], row["difference_interval"], row["rmse"]),
+                *(number(row[name], "not reached") for name in shown),
+            ]
+            for row in case.sort_values("rmse", kind="stable").to_dict("records")
+        ]
+        header = ["Controller", "RMSE", f"Minus {study.baseline}", *(columns[name] for name in shown)]
+        yield (
+            (plant, scenario),
+            Table(header, rows, title=f"{plant}: {scenario}", best=[0] if len(finished) else []),
+        )
+
+
+def study_page(study: Study) -> str:
+    plants = list(study.settings["plants"])
+
+    def cases() -> Iterator[dict[str, Any]]:  # lazily, so that one figure is in memory at a time
+        drawn = 0
+        for case, table in case_tables(study, full=True):
+            runs = {key[2]: run for key, run in study.traces.items() if key[:2] == case and len(run.output)}
+            runs = runs if drawn < MOST_FIGURES else {}
+            drawn += bool(runs)
+            estimates = {
+                name: draw_estimates(run) for name, run in list(runs.items())[:1] if run.estimate_names
+            }
+            yield {
+                "title": table.title,
+                "table": table,
+                "figure": draw_runs(runs) if runs else None,
+                "estimates": estimates,
+            }
+
+    return render(
+        "study.html",
+        title=f"Controllers compared on {plants[0] if len(plants) == 1 else f'{len(plants)} plants'}",
+        runs=len(study.table),
+        seeds=study.table.seed.nunique(),
+        ranking=ranking_table(study),
+        overview=overview_table(study) if len(plants) > 1 else None,
+        cases=cases(),
+        command=study.settings.get("command"),
+        settings=json.dumps(study.settings, indent=1, ensure_ascii=False),
+    )

@@ -1,0 +1,11 @@
+"""The classes that a saved file may hold, and their modules. Files name the class alone, so it can move."""
+
+SAVED_CLASSES = {
+    "Channels": "core.interface",
+    "Interface": "core.interface",
+    "PID": "controllers.pid",
+    "LinearController": "controllers.linear",
+    "PredictiveGRNN": "controllers.predictive_grnn",
+    "AdaptiveEstimator": "controllers.adaptive_estimator",
+    "AdaptiveGRNN": "controllers.adaptive_grnn",
+}

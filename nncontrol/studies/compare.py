@@ -1,0 +1,309 @@
+"""Every controller on every plant, in every scenario, over many seeds."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from nncontrol import __version__
+from nncontrol.controllers.custom import as_controller
+from nncontrol.core.arrays import whole
+from nncontrol.core.errors import NNControlError, NotApplicableError
+from nncontrol.core.files import PathLike
+from nncontrol.core.metrics import METRICS
+from nncontrol.core.protocols import Controller, Observer
+from nncontrol.core.run import Run
+from nncontrol.design.catalogue import DEFAULT_CONTROLLERS, make_controller
+from nncontrol.plants.scenario import Scenario, get_scenario
+from nncontrol.plants.task import Task
+from nncontrol.simulation.env import ControlEnv, unwrap
+from nncontrol.simulation.simulate import check_fit
+from nncontrol.studies.checkpoint import Checkpoint, digest
+from nncontrol.studies.jobs import Job, Runner, Setup, connect
+from nncontrol.studies.study import CELL, Study
+
+MOST_RUNS = 5_000_000
+MOST_TRACES, TRACES_A_CASE = 240, 8
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A controller to be made for each plant, by ``make_controller(name, env, **options)``."""
+
+    name: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+def sweep(name: str, **choices: Iterable[Any]) -> dict[str, Recipe]:
+    """A controller for each combination of settings, ready for :func:`compare`.
+
+    >>> list(sweep("adaptive-grnn", rate=[0.5, 1]))
+    ['adaptive-grnn rate=0.5', 'adaptive-grnn rate=1']
+    """
+    lists = [
+        [values] if isinstance(values, str) or not isinstance(values, Iterable) else values
+        for values in choices.values()
+    ]
+    combinations = (dict(zip(choices, values, strict=True)) for values in itertools.product(*lists))
+    return {
+        " ".join([name, *(f"{k}={v}" for k, v in options.items())]): Recipe(name, options)
+        for options in combinations
+    }
+
+
+def compare(
+    env: Any,
+    controllers: Any = None,
+    scenarios: Any = None,
+    seeds: int | Iterable[int] = 5,
+    *,
+    observer: Observer | str | None = None,
+    engine: str = "auto",
+    n_jobs: int | None = None,
+    client: Any = None,
+    checkpoint: PathLike | None = None,
+    progress: bool = True,
+) -> Study:
+    """Run every controller in every scenario, on the same noise for each seed.
+
+    A run that diverges, or whose controller fails, is a row like any other and costs no other run.
+
+    Parameters
+    ----------
+    env
+        One env, or a list or dict of them.
+    controllers
+        A dict from labels to controllers, or a list. A name such as ``"pid"`` is made anew for each plant; see
+        also :func:`sweep`. The first is the baseline for paired differences.
+    scenarios
+        Names or :class:`Scenario` objects. By default each env's own.
+    seeds
+        How many, counted from 0, or the seeds themselves.
+    observer
+        An observer, or a name for :func:`make_observer`, which then makes one for each plant and scenario.
+    n_jobs
+        Worker processes; −1 is one a core. By default all cores, unless the study is over in seconds.
+    client
+        A Dask client, or a scheduler's address. Results are the same for any number of workers.
+    checkpoint
+        A file that keeps each finished run. Repeat the call to resume; runs with other settings are ignored.
+    """
+    envs = {
+        label: unwrap(item)
+        for label, item in _labelled(env, "plants", lambda e: unwrap(e).plant.name).items()
+    }
+    entries = _labelled(
+        DEFAULT_CONTROLLERS if controllers is None else controllers, "controllers", _controller_name
+    )
+    cases = (
+        [None]
+        if scenarios is None
+        else list(_labelled(scenarios, "scenarios", lambda s: getattr(s, "name", s)).values())
+    )
+    chosen = (
+        list(dict.fromkeys(whole(s, "seed", 0) for s in seeds))
+        if isinstance(seeds, Iterable)
+        else range(whole(seeds, "seeds"))
+    )
+    if not 0 < len(envs) * len(entries) * len(cases) * len(chosen) <= MOST_RUNS:
+        raise NNControlError(f"a study takes from 1 to {MOST_RUNS:,} runs; change the number of seeds")
+    if n_jobs is not None and n_jobs != -1:
+        whole(n_jobs, "n_jobs")
+
+    with ExitStack() as stack:
+        store = stack.enter_context(closing(Checkpoint(checkpoint)))
+        if isinstance(client, str):
+            client = stack.enter_context(closing(connect(client)))
+        console = Console(stderr=True)
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        bar = stack.enter_context(
+            Progress(
+                *columns, console=console, transient=True, disable=not (progress and console.is_terminal)
+            )
+        )
+        cells, setups = [], {}
+        for label, plant_env in bar.track(envs.items(), description="Designing controllers"):
+            for cell, setup in _prepare(plant_env, entries, cases, observer, engine):
+                if setup:
+                    setups[len(cells)] = setup
+                cells.append({"plant": label, **cell})
+        if not cells:
+            get_scenario(cases[0] or "nominal", plant_env.plant)  # raises the reason
+        runner = Runner(n_jobs, client, len(setups) * len(chosen))
+        table, traces = _run(cells, setups, list(chosen), runner, store if checkpoint else None, bar)
+
+    settings = _settings(envs, cells, setups) | {
+        "seeds": len(chosen) if isinstance(chosen, range) else chosen,
+        "engine": engine,
+    }
+    return Study(table, pd.DataFrame(cells), traces, settings)
+
+
+def _controller_name(entry: Any) -> str:
+    if isinstance(entry, str):
+        return entry
+    return str(
+        entry.name
+        if isinstance(entry, Recipe | Controller)
+        else getattr(entry, "__name__", type(entry).__name__)
+    )
+
+
+def _labelled(items: Any, what: str, name_of: Any) -> dict[str, Any]:
+    if isinstance(items, Mapping):
+        labelled = {str(label): item for label, item in items.items()}
+    else:
+        items = items if isinstance(items, list | tuple) else [items]
+        labelled = {name_of(item): item for item in items}
+    if len(labelled) < len(items):
+        raise NNControlError(
+            f"two of the {what} have the same name; name them apart, or give a dict with labels"
+        )
+    if not labelled:
+        raise NNControlError(f"no {what} were given")
+    return labelled
+
+
+def _prepare(env: ControlEnv, entries: dict[str, Any], cases: list[Any], observer: Any, engine: str) -> Any:
+    """Each cell of one plant, with its setup unless the controller's assumptions exclude the plant."""
+    scenarios = []
+    for case in cases:
+        try:
+            scenarios.append(env.scenario if case is None else get_scenario(case, env.plant))
+        except NotApplicableError:
+            continue  # a rotor fault, on a plant without rotors
+    made: dict[str, Controller | str] = {}
+    for label, entry in entries.items() if scenarios else ():
+        recipe = Recipe(entry) if isinstance(entry, str) else entry
+        try:
+            if not isinstance(recipe, Recipe):
+                made[label] = as_controller(entry, env.interface, env.memory)
+                continue
+            tuned = made.get("pid") if entries.get("pid") in ("pid", Recipe("pid")) else None
+            teacher = (
+                {"teacher": tuned}
+                if recipe.name == "predictive-grnn" and isinstance(tuned, Controller)
+                else {}
+            )
+            made[label] = make_controller(recipe.name, env, **{**teacher, **recipe.options})
+        except NotApplicableError as reason:
+            made[label] = str(reason)
+
+    for scenario in scenarios:
+        watcher = observer
+        if isinstance(observer, str):
+            from nncontrol.design.observers import make_observer
+
+            watcher = make_observer(observer, env, scenario=scenario)
+        for label, controller in made.items():
+            cell = {
+                "scenario": scenario.name,
+                "controller": label,
+                "model_use": "",
+                "preview": 0,
+                "excluded": "",
+            }
+            if isinstance(controller, str):
+                yield cell | {"excluded": controller}, None
+                continue
+            check_fit(env.plant, scenario, controller, watcher, engine)
+            setup = Setup(env.plant, env.task, scenario, controller, watcher, engine)
+            if scenario is scenarios[0] and controller.interface:
+                # Compile here and once, not in every worker, and not while the runs are being timed.
+                dataclasses.replace(setup, task=Task(env.interface, env.task.reference, 2)).run(0)
+            yield cell | {"model_use": controller.model_use, "preview": controller.preview}, setup
+
+
+def _run(
+    cells: list[dict[str, Any]], setups: dict[int, Setup], seeds: list[int], runner: Runner, store: Checkpoint | None,
+    bar: Progress,
+) -> tuple[pd.DataFrame, dict[Any, Run]]:  # fmt: skip
+    """The first seed always runs: it gives the trace, and shows that saved runs came from this very setup."""
+    task = bar.add_task("Running", total=len(setups) * len(seeds))
+    by_case = itertools.groupby(setups, key=lambda i: (cells[i]["plant"], cells[i]["scenario"]))
+    ranked = [(rank, i) for _, group in by_case for rank, i in enumerate(group) if rank < TRACES_A_CASE]
+    traced = {i for _, i in ranked[:MOST_TRACES]}
+    rows: dict[int, dict[int, dict[str, Any]]] = {i: {} for i in setups}
+    keys, traces, jobs = {}, {}, []
+    batch = int(np.clip(len(setups) * len(seeds) // 200, 1, 100))
+
+    def record(cell: int, new: list[dict[str, Any]]) -> None:
+        rows[cell].update({row["seed"]: row for row in new})
+        bar.advance(task, len(new))
+
+    for result in runner.results([Job(i, setup, seeds[:1], i in traced) for i, setup in setups.items()]):
+        i, later = result.cell, set(seeds[1:])
+        traces[i] = result.trace
+        record(i, result.rows)
+        if store:
+            keys[i] = digest([__version__, setups[i], result.behaviour])
+            record(i, [row for row in store.rows(keys[i]) if row["seed"] in later])
+            runner.runs_left -= len(rows[i]) - 1
+        missing = [seed for seed in seeds if seed not in rows[i]]
+        jobs += [Job(i, setups[i], missing[first : first + batch]) for first in range(0, len(missing), batch)]
+    for result in runner.results(jobs):
+        if store:
+            store.add(keys[result.cell], result.rows)
+        record(result.cell, result.rows)
+
+    names = {i: tuple(cells[i][key] for key in CELL) for i in setups}
+    frames = []
+    for i in setups:
+        finished = rows.pop(i)
+        frames.append(
+            pd.DataFrame([finished[seed] for seed in seeds]).assign(**dict(zip(CELL, names[i], strict=True)))
+        )
+    columns = [*CELL, "seed", "status", "diverged", *METRICS]
+    table = (
+        pd.concat(frames, ignore_index=True)
+        if frames
+        else pd.DataFrame(columns=columns).astype({"diverged": bool})
+    )
+    table = table[columns + [name for name in table if name not in columns]]
+    return table, {names[i]: trace for i in setups if (trace := traces[i])}
+
+
+def _settings(
+    envs: dict[str, ControlEnv], cells: list[dict[str, Any]], setups: dict[int, Setup]
+) -> dict[str, Any]:
+    def text(value: Any) -> str:
+        with np.printoptions(threshold=20):
+            return " ".join(str(value).split())
+
+    def changed(scenario: Scenario) -> dict[str, str]:
+        return {
+            k: text(v)
+            for k, v in vars(scenario).items()
+            if text(v) != text(getattr(Scenario(), k)) and k != "name"
+        }
+
+    plants: dict[str, Any] = {}
+    for label, env in envs.items():
+        inputs, outputs = env.interface.inputs, env.interface.outputs
+        plants[label] = {
+            "system": text(getattr(env.plant, "system", env.plant.name)),
+            "parameters": {name: text(value) for name, value in env.plant.parameters().items()},
+            "dt": env.interface.dt,
+            "delay in samples": env.plant.delay + getattr(env.plant, "fraction", 0),
+            "steps": env.task.steps,
+            "initial state": text(env.plant.initial_state()),
+            "input range": text((inputs.low.tolist(), inputs.high.tolist())),
+            "output range": text((outputs.low.tolist(), outputs.high.tolist())),
+            "reference": text(env.task.reference),
+            "scenarios": {},
+            "controllers": {},
+        }
+    for i, setup in setups.items():
+        plant = plants[cells[i]["plant"]]
+        observer = {"observer": setup.observer.name} if setup.observer else {}
+        plant["scenarios"].setdefault(cells[i]["scenario"], changed(setup.scenario) | observer)
+        if cells[i]["controller"] not in plant["controllers"]:
+            plant["controllers"][cells[i]["controller"]] = text(setup.controller)
+    return {"nncontrol": __version__, "plants": plants}

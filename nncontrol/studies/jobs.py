@@ -1,0 +1,151 @@
+"""Running batches of seeds here, on all cores, or on a Dask cluster."""
+
+import dataclasses
+import itertools
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from nncontrol.core.errors import NNControlError
+from nncontrol.core.protocols import Controller, Observer, Plant
+from nncontrol.core.run import ControllerError, Run
+from nncontrol.plants.episode import draw_episode
+from nncontrol.plants.scenario import Scenario
+from nncontrol.plants.task import Task
+from nncontrol.simulation.simulate import run_episode
+from nncontrol.studies.checkpoint import digest
+
+TRACE_STEPS = 6000
+# Starting workers takes a few seconds, which a shorter study would not win back.
+WORTH_WORKERS = 8.0
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Everything about a run except its seed."""
+
+    plant: Plant
+    task: Task
+    scenario: Scenario
+    controller: Controller
+    observer: Observer | None
+    engine: str
+
+    def run(self, seed: int) -> tuple[dict[str, Any], Run]:
+        episode = draw_episode(
+            self.plant, self.task, self.scenario, np.random.default_rng(seed), self.controller.preview
+        )
+        try:
+            run = run_episode(episode, self.controller, self.observer, self.engine)
+            status = run.status
+        except ControllerError as error:
+            run, status = error.run, str(error)
+        row = {"seed": seed, "status": status, "diverged": run.diverged, **run.metrics()}
+        return row | {
+            f"plant.{name}": episode.plant.parameters()[name] for name in self.scenario.parameters
+        }, run
+
+
+@dataclass(frozen=True)
+class Job:
+    cell: int
+    setup: Setup
+    seeds: list[int]
+    keep_trace: bool = False
+
+
+@dataclass(frozen=True)
+class Result:
+    """The rows of a job's runs, and the digest and perhaps the trace of its last."""
+
+    cell: int
+    rows: list[dict[str, Any]]
+    behaviour: str
+    trace: Run | None
+
+
+def work(job: Job) -> Result:
+    rows = []
+    for seed in job.seeds:
+        row, run = job.setup.run(seed)
+        rows.append(row)
+    return Result(job.cell, rows, digest([run.output, run.input]), _thinned(run) if job.keep_trace else None)
+
+
+def _work_on(payload: bytes) -> Result:
+    return work(cloudpickle.loads(payload))
+
+
+def _thinned(run: Run) -> Run:
+    stride = (
+        len(run.output) // TRACE_STEPS | 1
+    )  # odd, so that an oscillation from sample to sample still shows
+    signals = {
+        name: value[::stride].copy() for name, value in vars(run).items() if isinstance(value, np.ndarray)
+    }
+    interface = dataclasses.replace(run.interface, dt=run.interface.dt * stride)
+    return dataclasses.replace(run, **signals, interface=interface, controller=None)  # type: ignore[arg-type]
+
+
+class Runner:
+    """Yields results as they finish. With no ``n_jobs``, it takes all cores once the work proves long enough."""
+
+    def __init__(self, n_jobs: int | None, client: Any, runs: int) -> None:
+        self.n_jobs, self.client, self.runs_left = n_jobs, client, runs
+        self._seconds, self._runs_done = 0.0, 0
+
+    def results(self, jobs: list[Job]) -> Iterator[Result]:
+        waiting = iter(jobs)
+        if self.client is not None:
+            yield from self._on_cluster(waiting)
+            return
+        while self.n_jobs in (None, 1) and (job := next(waiting, None)):
+            started = time.perf_counter()
+            yield work(job)
+            self._seconds += time.perf_counter() - started
+            self._runs_done += len(job.seeds)
+            self.runs_left -= len(job.seeds)
+            if (
+                self.n_jobs is None
+                and self._seconds > 0.5
+                and self._seconds / self._runs_done * self.runs_left > WORTH_WORKERS
+            ):
+                self.n_jobs = -1
+        if self.n_jobs not in (None, 1):
+            from joblib import Parallel, delayed
+
+            # Plain pickles, because joblib would hand large arrays over as read-only memory maps.
+            pool = Parallel(self.n_jobs, return_as="generator_unordered")
+            yield from pool(delayed(_work_on)(cloudpickle.dumps(job)) for job in waiting)
+
+    def _on_cluster(self, waiting: Iterator[Job]) -> Iterator[Result]:
+        from distributed import as_completed
+
+        def submit(count: int) -> list[Any]:
+            # Each task carries its own data, so the scheduler can run it again if its worker is lost.
+            return [
+                self.client.submit(_work_on, cloudpickle.dumps(job), pure=False)
+                for job in itertools.islice(waiting, count)
+            ]
+
+        running = as_completed(submit(16 + 4 * sum(self.client.nthreads().values())), loop=self.client.loop)
+        for future in running:
+            yield future.result()
+            future.release()
+            running.update(submit(1))
+
+
+def connect(address: str) -> Any:
+    """A client for the Dask scheduler at ``address``."""
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise NNControlError("a cluster needs Dask; install nncontrol with its [dask] extra") from error
+    try:
+        return Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise NNControlError(f"no Dask scheduler answers at {address}: {error}") from error

@@ -1,0 +1,162 @@
+"""The results of a comparison, and their statistics."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from nncontrol.core.errors import unknown_name
+from nncontrol.core.files import PathLike, write_atomically
+from nncontrol.core.metrics import METRICS
+from nncontrol.core.run import Run
+
+CELL = ["plant", "scenario", "controller"]
+
+
+def interval(values: Any) -> float:
+    """Half the width of the 95% Student interval for the mean."""
+    values = np.asarray(values, dtype=float)
+    if values.size < 2 or not np.isfinite(values).all():
+        return np.nan
+    return float(stdtrit(values.size - 1, 0.975) * values.std(ddof=1) / np.sqrt(values.size))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Study:
+    """What :func:`compare` returns.
+
+    Attributes
+    ----------
+    table
+        One row a run: ``plant``, ``scenario``, ``controller``, ``seed``, ``status``, ``diverged``, the metrics,
+        and any plant parameters that were drawn. A run whose controller failed counts as diverged.
+    cells
+        One row for each plant, scenario and controller: its ``model_use``, its ``preview``, and in ``excluded``
+        the reason if it could not be run.
+    traces
+        The first seed's run for each (plant, scenario, controller), up to a limit, and thinned if long.
+    settings
+        What is needed to repeat the study.
+    """
+
+    table: pd.DataFrame
+    cells: pd.DataFrame
+    traces: dict[tuple[str, str, str], Run]
+    settings: dict[str, Any]
+
+    @property
+    def baseline(self) -> str:
+        """The controller that others are measured against: the first."""
+        return str(self.cells.controller.iloc[0])
+
+    def summary(self) -> pd.DataFrame:
+        """One row for each plant, scenario and controller: each metric's mean and 95% interval over the seeds.
+
+        One diverged run makes the means infinite. ``note`` then says where, or why nothing was run.
+        """
+        groups = dict(iter(self.table.groupby(CELL, sort=False)))
+        rows = []
+        for cell in self.cells.to_dict("records"):
+            runs = groups.get(tuple(cell[key] for key in CELL), self.table[:0])
+            lost = runs[runs.diverged]
+            row = {
+                **cell,
+                "runs": len(runs),
+                "divergence_rate": len(lost) / len(runs) if len(runs) else np.nan,
+            }
+            for name in METRICS:
+                values = runs[name].to_numpy()
+                row |= {name: values.mean() if values.size else np.nan, f"{name}_interval": interval(values)}
+            worst = runs.iloc[runs.rmse.argmax()] if len(runs) else {"rmse": np.nan, "seed": np.nan}
+            note = row.pop("excluded")
+            if len(lost):
+                note = (
+                    f"{lost.status.iloc[0]} (seed {lost.seed.iloc[0]}; {len(lost)} of {len(runs)} runs lost)"
+                )
+            rows.append(row | {"worst_rmse": worst["rmse"], "worst_seed": worst["seed"], "note": note})
+        return pd.DataFrame(rows)
+
+    def differences(self, baseline: str | None = None, metric: str = "rmse") -> pd.DataFrame:
+        """Each controller's score minus the baseline's on the same seed: the mean, its 95% interval, and the
+        share of seeds on which the controller is better. Pairing removes what the noise does to both."""
+        baseline = baseline or self.baseline
+        if baseline not in set(self.cells.controller):
+            raise unknown_name("baseline", baseline, self.cells.controller.unique())
+        if metric not in METRICS:
+            raise unknown_name("metric", metric, METRICS)
+        same_run = ["plant", "scenario", "seed"]
+        table, is_baseline = self.table[[*CELL, "seed", metric]], self.table.controller == baseline
+        paired = table[~is_baseline].merge(
+            table[is_baseline][[*same_run, metric]], on=same_run, suffixes=("", "_base")
+        )
+        rows = []
+        for cell, runs in paired.groupby(CELL, sort=False):
+            with np.errstate(invalid="ignore"):
+                gaps = runs[metric].to_numpy() - runs[f"{metric}_base"].to_numpy()
+                rows.append((*cell, gaps.mean(), interval(gaps), np.mean(gaps < 0)))
+        return pd.DataFrame(rows, columns=[*CELL, "difference", "difference_interval", "win_rate"])
+
+    def ranking(self) -> pd.DataFrame:
+        """One row a controller, best first. A case is one plant in one scenario.
+
+        Those that finish more cases without diverging come first. Then ``relative_rmse`` decides: the geometric
+        mean, over those cases, of the controller's RMSE divided by the best one's.
+        """
+        summary = self.summary()
+        scores = summary.rmse.clip(lower=1e-12)
+        summary["log_ratio"] = np.log(
+            scores / scores.groupby([summary.plant, summary.scenario]).transform("min")
+        )
+        rows = []
+        for name, cells in summary.groupby("controller", sort=False):
+            finished, runs = cells[np.isfinite(cells.rmse)], cells.runs.sum()
+            rows.append({
+                "controller": name,
+                "relative_rmse": np.exp(finished.log_ratio.mean()),
+                "cases_finished": len(finished),
+                "cases": len(cells),
+                "runs": runs,
+                "divergence_rate": (cells.divergence_rate * cells.runs).sum() / runs if runs else np.nan,
+                "model_use": next((use for use in cells.model_use if use), "–"),
+                "preview": int(cells.preview.max()),
+            })  # fmt: skip
+        order = {"by": ["cases_finished", "relative_rmse"], "ascending": [False, True], "kind": "stable"}
+        return pd.DataFrame(rows).sort_values(**order, ignore_index=True)
+
+    def save_html(self, path: PathLike) -> Path:
+        """Write one self-contained page with the ranking, tables, plots and settings."""
+        from nncontrol.reports.study import study_page
+
+        return write_atomically(path, study_page(self))
+
+    def save_csv(self, path: PathLike) -> Path:
+        """Write ``table``. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+        def inert(cell: Any) -> Any:
+            return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+
+        table = self.table.assign(**{name: self.table[name].map(inert) for name in [*CELL, "status"]})
+        return write_atomically(path, table.to_csv(index=False))
+
+    def save_json(self, path: PathLike) -> Path:
+        """Write the settings, the summary and the runs. JSON has no infinity or NaN, so those become null."""
+
+        def records(frame: pd.DataFrame) -> Any:
+            frame = frame.replace([np.inf, -np.inf], np.nan)
+            return frame.astype(object).where(frame.notna(), None).to_dict("records")
+
+        content = {"settings": self.settings, "summary": records(self.summary()), "runs": records(self.table)}
+        return write_atomically(path, json.dumps(content, allow_nan=False))
+
+    def _brief(self) -> pd.DataFrame:
+        return self.summary()[[*CELL, "rmse", "rmse_interval", "rmse_last80", "divergence_rate", "note"]]
+
+    def __repr__(self) -> str:
+        return str(self._brief().to_string(index=False, max_rows=60, float_format="{:.3g}".format))
+
+    def _repr_html_(self) -> str:
+        return str(self._brief().to_html(index=False, max_rows=60, float_format="{:.3g}".format, na_rep="–"))
