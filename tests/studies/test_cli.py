@@ -1,0 +1,85 @@
+import shlex
+import sys
+
+import pandas as pd
+import pytest
+
+import nncontrol as nc
+from nncontrol.cli.main import main
+
+OWN = """
+import control as ct
+tank = ct.nlsys(lambda t, x, u, p: u - 0.5 * abs(x) ** 0.5, lambda t, x, u, p: x, inputs=1, outputs=1, states=1)
+def proportional(r, y):
+    return 2 * (r - y)
+def agent(observation):
+    return observation[2:3]
+"""
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "own.py").write_text(OWN)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["nncontrol", *shlex.split(line)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+def test_main_job(cli, tmp_path):
+    code, text = cli("compare Sine --csv runs.csv")
+    assert code == 0
+    assert all(name in text for name in ("pid", "predictive-grnn", "adaptive-estimator", "adaptive-grnn"))
+    assert pd.read_csv("runs.csv").query("scenario == 'nominal'").rmse_last80.max() < 0.015
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "nncontrol compare Sine" in page
+    assert 'src="http' not in page
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["own.py", "report.html", "runs.csv"]
+
+
+def test_own_plant_controller_and_agent(cli):
+    plant = "own.py:tank --dt 0.2 --input-range 0,2 --output-range 0,5 --reference steps:1,3 --steps 200"
+    code, text = cli(
+        f"compare {plant} -c pid,own.py:proportional -c own.py:agent -s nominal --seeds 1 --csv runs.csv"
+    )
+    assert code == 0, text
+    assert pd.read_csv("runs.csv").sort_values("rmse").controller.tolist() == ["pid", "proportional", "agent"]
+
+
+def test_tune_saves_a_controller_that_compare_takes(cli):
+    code, text = cli('tune --tf "1 / 1,3,3,1" --dt 0.001 --kind PI --crossover 0.5205 --save pi.nnc')
+    assert code == 0
+    assert "kp=1.137" in text
+    assert nc.load("pi.nnc").ki == pytest.approx(0.454, abs=1e-3)
+    assert (
+        cli('compare --tf "1 / 1,3,3,1" --dt 0.001 -c pi.nnc --sweep pid.kind=P,PI -s nominal --seeds 1')[0]
+        == 0
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("compare Sin", "did you mean 'Sine'"),
+        ("compare", "give either a plant or --tf"),
+        ("compare Sine -c pidd", "did you mean 'pid'"),
+        ("compare Sine -s rotor-fault", "no rotors"),
+        ("compare Sine --steps 99999999999", "GB of memory"),
+        ("compare Sine --out missing/report.html", "does not exist"),
+        ("compare Sine --dt 0.1", "its own dt"),
+        ("compare Sine --vary c=1,2", "unknown Sine parameter 'c'"),
+        ("compare own.py:tnak", "did you mean 'tank'"),
+        ("compare own.py:tank", "needs --input-range"),
+        ("tune --tf 1/1,x", "takes numbers"),
+        ("tune --tf 1/1,0,0,0 --dt 0.1", "no PID that stabilises"),
+    ],
+)
+def test_mistakes_get_one_line(cli, line, message):
+    code, text = cli(line)
+    assert code == 2
+    assert message in text
