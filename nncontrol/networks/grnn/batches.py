@@ -21,7 +21,7 @@ from nncontrol.networks.grnn.kernels import (
     workspace,
 )
 from nncontrol.networks.grnn.planes import LEVER, MEAN
-from nncontrol.networks.grnn.vectors import ANY_ORDER, dot, strongest
+from nncontrol.networks.grnn.vectors import ANY_ORDER, dot, scale_to_unit_sum, strongest
 
 Indices = NDArray[np.int64]
 
@@ -65,6 +65,7 @@ def concentration_rows(packed: Array, queries: Array, out: Array, concentration:
     prior, h, plane = workspace(packed)
     for i in range(len(queries)):
         estimate(packed, queries[i], np.int64(-1), 0.0, prior, h, plane, out[i])
+        scale_to_unit_sum(h)
         concentration[i] = dot(h, h)
 
 
@@ -74,6 +75,7 @@ def _influence(packed: Array, h: Array, plane: Array, pull: Array, anchor: int, 
     frame, table = unpack(packed)
     features = frame.shape[1]
     residual, share = scratch[0], scratch[1]
+    scale_to_unit_sum(h)
     for j in range(len(h)):
         residual[j], share[j] = 0.0, 1.0
     for output in range(len(pull)):
@@ -97,6 +99,11 @@ def _influence(packed: Array, h: Array, plane: Array, pull: Array, anchor: int, 
         total += h[j] * residual[j]
     for j in range(len(h)):
         residual[j] = h[j] * (residual[j] - total)  # the activations sum to one
+    if packed[RIDGE] > 0:  # they also set the ridge
+        weights, ratio = table[-1], packed[RIDGE] / plane[LEVER, -1]
+        rate = 2 * dot(pull, plane[LEVER, features:])
+        for j in range(len(h)):
+            residual[j] += rate * h[j] * (ratio * h[j] / weights[j] - 1)
     return residual
 
 
@@ -159,5 +166,5 @@ def gradient_rows(
                     total += influence[j] * ((centres[j] - at) * inverse) ** 2
             for output in range(len(pull)):  # the ridge is measured in bandwidths too
                 slope = plane[output, f] - priors[i, output, f] / inverse
-                total -= 2 * packed[RIDGE] * plane[LEVER, f] * slope * pull[output]
+                total -= 2 * plane[LEVER, -1] * plane[LEVER, f] * slope * pull[output]
             gradients[i, f] = total

@@ -12,7 +12,7 @@ from nncontrol.core.arrays import Array, as_floats, positive, whole
 from nncontrol.core.errors import NNControlError, unknown_name
 from nncontrol.networks.grnn.memory import absorb
 from nncontrol.networks.grnn.network import Network, scales, varies
-from nncontrol.networks.grnn.search import FIRST_RIDGE, SEARCHES, search
+from nncontrol.networks.grnn.search import SEARCHES, search
 from nncontrol.networks.grnn.uncertainty import nearest, predictive_std
 
 _METRICS = ("euclidean", "manhattan")
@@ -42,8 +42,8 @@ class GRNN(MultiOutputMixin, RegressorMixin, BaseEstimator):
     per_feature : bool
         After the search, refine one bandwidth for each feature by the gradient of the leave-one-out error.
     ridge : float, optional
-        How strongly local slopes are drawn to those of the plane through all the data. By default it is
-        searched for along with σ, and is negligible when σ is given.
+        Draws local slopes towards those of the plane through all the data, about as strongly as this many
+        samples would. By default it is searched for along with σ, and is negligible when σ is given.
     folds, generations : int
         The folds of ``"kfold"``, and the most generations of ``"de"`` and ``"ga"``.
     max_units : int
@@ -126,7 +126,7 @@ class GRNN(MultiOutputMixin, RegressorMixin, BaseEstimator):
         network, y = self._network(), y.reshape(len(y), -1)
         if y.shape[1] != len(network.slopes):
             raise NNControlError(
-                f"y has {y.shape[1]} outputs but the network has {len(network.slopes)}; call fit to start again"
+                f"y has {y.shape[1]} outputs but the network has {len(network.slopes)}; use fit to restart"
             )
         new = replace(network, centres=self._project(X), targets=y, weights=weights)
         done, capacity = int(fresh), max(max_units, len(network.weights))
@@ -188,7 +188,7 @@ class GRNN(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self._check_settings()
         targets = y.reshape(len(y), -1)
         lengths = np.ones(X.shape[1]) if self._searches else self._lengths(self._given_sigma(X.shape[1]))
-        ridge = FIRST_RIDGE if self._searches else _TEXTBOOK_RIDGE
+        ridge = _TEXTBOOK_RIDGE * float(weights.mean())
         if self.ridge is not None:
             ridge = positive(self.ridge, "ridge")
         slopes = np.zeros((targets.shape[1], X.shape[1]))

@@ -15,7 +15,14 @@ import numpy as np
 from nncontrol.core.arrays import Array
 from nncontrol.core.jit import kernel
 from nncontrol.networks.grnn.planes import fit_plane
-from nncontrol.networks.grnn.vectors import FUSED, decay, dot, scale_to_unit_sum, smallest
+from nncontrol.networks.grnn.vectors import (
+    FUSED,
+    concentration,
+    decay,
+    scale_to_unit_sum,
+    smallest,
+    weighted_mean,
+)
 
 FEATURES, OUTPUTS, UNITS, CAPACITY, MANHATTAN, RIDGE, PROJECTED_INPUTS, HEADER = range(8)
 INVERSE, LOW, HIGH, ORIGIN, SLOPES = range(5)
@@ -42,24 +49,28 @@ def activations(centres: Array, inverse_widths: Array, x: Array, out: Array) -> 
     the nearest takes all the weight. A NaN in ``x`` gives NaN.
     """
     features, units = centres.shape
-    h = out[:units]
-    for j in range(units):
-        h[j] = 0.0
     for f in range(features):
-        row, at, inverse = centres[f], x[f], inverse_widths[f]
+        at, inverse = x[f], inverse_widths[f]
         for j in range(units):
-            h[j] += ((at - row[j]) * inverse) ** 2
-    least = smallest(h)
-    if least > 1e4:
-        _far_squares(centres, inverse_widths, x, h)
-        least = smallest(h)
+            part = ((at - centres[f, j]) * inverse) ** 2
+            out[j] = out[j] + part if f else part
+    least, total = np.inf, 0.0  # for so few units, plain loops beat `smallest` and `scale_to_unit_sum`
     for j in range(units):
-        h[j] = decay(0.5 * (h[j] - least))
-    scale_to_unit_sum(h)
+        least = min(least, out[j])
+    if least > 1e4:
+        least = _far_squares(centres, inverse_widths, x, out[:units])
+    for j in range(units):
+        out[j] = decay(out[j] - least)
+    for j in range(units):
+        total += out[j]
+    factor = 1 / total
+    for j in range(units):
+        out[j] *= factor
 
 
 @kernel
-def _far_squares(centres: Array, inverse_widths: Array, x: Array, out: Array) -> None:
+def _far_squares(centres: Array, inverse_widths: Array, x: Array, out: Array) -> float:
+    """Squared distances that neither overflow nor round to one value. Returns the least."""
     out[:] = 0.0
     for f in range(len(centres)):
         low = high = centres[f, 0]
@@ -70,6 +81,7 @@ def _far_squares(centres: Array, inverse_widths: Array, x: Array, out: Array) ->
         for j in range(len(out)):
             gap = (edge - centres[f, j]) * inverse
             out[j] += gap * (gap + beyond)
+    return smallest(out)
 
 
 @kernel
@@ -89,37 +101,38 @@ def distances(frame: Array, table: Array, manhattan: bool, x: Array, out: Array)
     """D in bandwidths from x to the first ``len(out)`` units, less the D from x to the frame's box."""
     features = frame.shape[1]
     low, high, inverse = frame[LOW], frame[HIGH], frame[INVERSE]
-    for j in range(len(out)):
-        out[j] = 0.0
-    # Two features a pass halves the writes. An odd one out is paired with itself at no weight.
-    for f in range(0, features, 2):
-        g = min(f + 1, features - 1)
-        row_f, row_g, inverse_f, inverse_g = table[f], table[g], inverse[f], inverse[g] * (g > f)
-        edge_f, beyond_f = _split(x[f], low[f], high[f], inverse_f)
-        edge_g, beyond_g = _split(x[g], low[g], high[g], inverse_g)
-        if manhattan:
-            for j in range(len(out)):
-                out[j] += abs(edge_f - row_f[j]) * inverse_f + abs(edge_g - row_g[j]) * inverse_g
-        else:
-            for j in range(len(out)):
-                gap_f, gap_g = (edge_f - row_f[j]) * inverse_f, (edge_g - row_g[j]) * inverse_g
-                out[j] += gap_f * (gap_f + beyond_f) + gap_g * (gap_g + beyond_g)
+    # Three features a pass spare most of the writes. A short last pass repeats one at no weight.
+    for a in range(0, features, 3):
+        b, c = min(a + 1, features - 1), min(a + 2, features - 1)
+        row_a, row_b, row_c = table[a], table[b], table[c]
+        inverse_a, inverse_b, inverse_c = inverse[a], inverse[b] * (b > a), inverse[c] * (c > b)
+        edge_a, beyond_a = _split(x[a], low[a], high[a], inverse_a)
+        edge_b, beyond_b = _split(x[b], low[b], high[b], inverse_b)
+        edge_c, beyond_c = _split(x[c], low[c], high[c], inverse_c)
+        for j in range(len(out)):
+            gap_a = (edge_a - row_a[j]) * inverse_a
+            gap_b = (edge_b - row_b[j]) * inverse_b
+            gap_c = (edge_c - row_c[j]) * inverse_c
+            if manhattan:
+                part = abs(gap_a) + abs(gap_b) + abs(gap_c)
+            else:
+                part = gap_a * (gap_a + beyond_a) + gap_b * (gap_b + beyond_b) + gap_c * (gap_c + beyond_c)
+            out[j] = out[j] + part if a else part
 
 
 @kernel(fastmath=FUSED)
-def normalise(h: Array, weights: Array) -> None:
-    """Turn distances D into wⱼ exp(−Dⱼ/2) / Σ w exp(−D/2). Counting from the least D avoids 0/0."""
+def _activate(h: Array, weights: Array) -> None:
+    """Turn distances D into w exp(−D/2), up to a factor: counting from the least D avoids 0/0 later."""
     least = smallest(h)
     for j in range(len(h)):
-        h[j] = weights[j] * decay(0.5 * (h[j] - least))
-    scale_to_unit_sum(h)
+        h[j] = weights[j] * decay(h[j] - least)
 
 
 @kernel
 def workspace(packed: Array) -> tuple[Array, Array, Array]:
     """The ``prior`` (zero), ``h`` and ``plane`` that `estimate` takes."""
     features, outputs = int(packed[FEATURES]), int(packed[OUTPUTS])
-    prior, plane = np.zeros((outputs, features)), np.zeros((outputs + 2, features + outputs))
+    prior, plane = np.zeros((outputs, features)), np.zeros((outputs + 2, features + outputs + 1))
     return prior, np.empty(int(packed[UNITS])), plane
 
 
@@ -127,7 +140,7 @@ def workspace(packed: Array) -> tuple[Array, Array, Array]:
 def estimate(
     packed: Array, x: Array, unit: int, kept: float, prior: Array, h: Array, plane: Array, out: Array
 ) -> None:
-    """Predict from the first ``len(h)`` units, leaving their activations in ``h``.
+    """Predict from the first ``len(h)`` units, leaving a multiple of their activations in ``h``.
 
     For leave-one-out, ``unit`` (unless negative) lies at x and keeps only the share ``kept`` of its weight,
     and ``prior`` is the change in the trend's slopes without it.
@@ -137,12 +150,17 @@ def estimate(
     distances(frame, table, packed[MANHATTAN] > 0, x, h)
     if unit >= 0:
         h[unit] = -2 * np.log(kept)
-    normalise(h, table[-1])
+    _activate(h, table[-1])
     if packed[RIDGE] == 0:
         for output in range(outputs):
-            out[output] = dot(h, table[features + output])
+            out[output] = weighted_mean(h, table[features + output])
     else:
-        fit_plane(table, frame[INVERSE], packed[RIDGE], prior, h, x, plane, out)
+        scale_to_unit_sum(h)
+        # The fewer the samples near x, the less their slope is trusted.
+        scarcity = concentration(h, table[-1])
+        if unit >= 0 and kept > 0:
+            scarcity += h[unit] ** 2 / table[-1, unit] * (1 / kept - 1)
+        fit_plane(table, frame[INVERSE], packed[RIDGE] * scarcity, prior, h, x, plane, out)
         for output in range(outputs):
             for f in range(features):
                 out[output] += frame[SLOPES + output, f] * (x[f] - frame[ORIGIN, f])

@@ -36,7 +36,7 @@ def _absorb(
             x[f] = table[f, new]
         distances(frame, table, packed[MANHATTAN] > 0, x, scratch[:count])
         for j in range(count):
-            weights[j] = max(weights[j] * (1 - forgetting * decay(0.5 * scratch[j])), 1e-300)
+            weights[j] = max(weights[j] * (1 - forgetting * decay(scratch[j])), 1e-300)
         slot = count
         if count < capacity:
             count += 1

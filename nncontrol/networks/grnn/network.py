@@ -17,7 +17,7 @@ class Network:
     weights: Array  # (units,), all positive
     lengths: Array  # (features,)
     slopes: Array  # (outputs, features): the linear trend, zero in a plain network
-    ridge: float = 0.0  # zero marks a plain network
+    ridge: float = 0.0  # in the weights' units; zero marks a plain network
     manhattan: bool = False
     n_jobs: int | None = None
 
@@ -27,15 +27,17 @@ class Network:
         centres = np.ascontiguousarray(self.centres.T)
         low, high, origin = centres.min(axis=1), centres.max(axis=1), self.centres[0]
         # At this length the nearest unit already has all the weight, and D cannot overflow.
-        shortest = max(1e-60 * (high - low).max(), 1e-300) if (high > low).any() else 1e-60
+        limits = 1e-60 * np.where(high > low, high - low, 1.0)
+        shortest = limits.max(where=self.lengths < limits, initial=1e-300)
         targets = self.targets.T
         if self.ridge:
             targets = targets - self.slopes @ (centres - origin[:, None])
+        heaviest = self.weights.max()
         inputs = 0 if projection is None else projection.shape[1]
         return pack(
-            (features, len(targets), units, units, self.manhattan, self.ridge, inputs),
+            (features, len(targets), units, units, self.manhattan, self.ridge / heaviest, inputs),
             *(1 / np.maximum(self.lengths, shortest), low, high, origin, self.slopes),
-            *(centres, targets, np.maximum(self.weights / self.weights.max(), 1e-100)),
+            *(centres, targets, np.maximum(self.weights / heaviest, 1e-100)),
             () if projection is None else projection,
         )
 

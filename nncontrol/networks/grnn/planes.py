@@ -65,7 +65,8 @@ def fit_plane(
 
     Here z is a centre in bandwidths; ``prior`` is in the data's units. Working from the strongest unit keeps
     the covariance C exact when that unit has nearly all the weight. ``plane`` receives the slopes s, the
-    weighted means, and the lever (C + ridge)⁻¹ (x − mean), from which derivatives follow.
+    weighted means, and a last row for derivatives: the lever (C + ridge)⁻¹ (x − mean), each output's
+    ∂ŷ/∂(log ridge), and the ridge.
     """
     features, columns = len(inverse), len(table) - 1
     anchor = strongest(h)
@@ -90,3 +91,11 @@ def fit_plane(
             rise += slopes[f] * lever[f]
         out[output] = table[row, anchor] + rise
     _solve(moments, features, lever)
+    lever[columns] = ridge
+    for output in range(columns - features):
+        lever[features + output] = 0.0
+        for f in range(features):
+            if inverse[f]:
+                lever[features + output] -= (
+                    ridge * lever[f] * (plane[output, f] - prior[output, f] / inverse[f])
+                )

@@ -16,7 +16,7 @@ from nncontrol.core.errors import NNControlError
 from nncontrol.networks.grnn.estimator import GRNN
 from nncontrol.networks.grnn.memory import grown
 from nncontrol.networks.grnn.network import Network, centred, scales, varies
-from nncontrol.networks.grnn.search import RIDGES, Trials, scan
+from nncontrol.networks.grnn.search import Trials, ridges_for, scan
 from nncontrol.networks.grnn.validation import (
     LeaveOneOut,
     folds_error,
@@ -163,7 +163,7 @@ def _metric(network: Network) -> tuple[Array, float]:
 
 
 def _thin(model: GRNN, full: Network, build: Builder) -> Reduction:
-    """Build the network of fewer units. They lie further apart, so a σ that was searched for is found anew."""
+    """Build the network of fewer units. They lie further apart, so a searched σ is found anew."""
     small = build(full, np.arange(len(full.weights)))
     if model._searches and len(small.weights) > 1:
         standard, rng = standardise_targets(full), _rng(model)
@@ -174,7 +174,7 @@ def _thin(model: GRNN, full: Network, build: Builder) -> Reduction:
 
 
 def _retuned(model: GRNN, network: Network, trials: Trials) -> Network:
-    scan(trials, RIDGES if network.ridge and model.ridge is None else ())
+    scan(trials, ridges_for(network) if network.ridge and model.ridge is None else ())
     width, ridge = trials.best()
     return replace(network, lengths=trials.lengths * exp(width), ridge=ridge)
 

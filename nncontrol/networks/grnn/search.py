@@ -17,9 +17,8 @@ from nncontrol.networks.grnn.validation import (
 )
 
 SEARCHES = ("loo", "holdout", "kfold", "de", "ga")
-FIRST_RIDGE = 0.01
 
-RIDGES = (1.0, 0.1, FIRST_RIDGE, 1e-3, 1e-5)
+_RIDGES = (1.0, 100.0, 10.0, 0.1, 1e-2, 1e-4)  # in units' weights; a search starts from the first
 _GRID = (1000, 10, 3, 1, 0.3, 0.1, 0.03, 0.01)
 _NARROWEST = log(1e-7)
 _BOUNDS = log(1e-3), log(100)  # for the evolutionary searches
@@ -36,12 +35,17 @@ class Trials:
     ridge: float
     errors: dict[tuple[float, float], float] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self.first_ridge = self.ridge
+
     def cost(self, width: float, ridge: float | None = None) -> float:
         """The error's logarithm, tilted slightly so that the smoothest of equally good networks wins."""
         trial = float(width), self.ridge if ridge is None else ridge
         if trial not in self.errors:
             self.errors[trial] = self.error(self.lengths * exp(width), trial[1])
-        return log(self.errors[trial] + _EXACT) - 1e-3 * width
+        # One outlier's luck can favour a weak ridge, so each tenfold cut must gain over 1%.
+        caution = 5e-3 * max(log(self.first_ridge / trial[1]), 0) if trial[1] else 0.0
+        return log(self.errors[trial] + _EXACT) - 1e-3 * width + caution
 
     def best(self) -> tuple[float, float]:
         return min(self.errors, key=lambda trial: self.cost(*trial))
@@ -51,6 +55,10 @@ class Trials:
         for ridge in ridges:
             self.cost(width, ridge)
         _, self.ridge = self.best()
+
+
+def ridges_for(network: Network) -> tuple[float, ...]:
+    return tuple(float(ridge * network.weights.mean()) for ridge in _RIDGES)
 
 
 def scan(trials: Trials, ridges: tuple[float, ...] = ()) -> None:
@@ -63,6 +71,8 @@ def scan(trials: Trials, ridges: tuple[float, ...] = ()) -> None:
     while best == widths[-1] > _NARROWEST:
         widths.append(best - log(3))
         best = min(widths, key=trials.cost)
+    if best == widths[0]:
+        return  # one mean or one plane suits all the data, and there is nothing to refine
     trials.choose_ridge(ridges)
     at = widths.index(best)
     bounds = widths[min(at + 1, len(widths) - 1)], widths[max(at - 1, 0)]
@@ -104,7 +114,8 @@ def breed(trials: Trials, generations: int, rng: np.random.Generator) -> list[tu
 def descend(left_out: LeaveOneOut, common: Array, scale: Array, ridge: float) -> list[tuple[Array, float]]:
     """L-BFGS on one length a feature, with the exact gradient. Returns each step's lengths and error."""
     steps = [(common, left_out.error(common, ridge))]
-    start = np.minimum(common, 3 * scale)  # much wider than this, the gradient vanishes
+    # Wide bandwidths have a smoother error with fewer false minima; far wider, its gradient vanishes.
+    start = 3 * np.minimum(common, scale)
 
     def cost(widths: Array) -> tuple[float, Array]:
         lengths = scale * np.exp(widths)
@@ -114,7 +125,7 @@ def descend(left_out: LeaveOneOut, common: Array, scale: Array, ridge: float) ->
         return log(error + _EXACT), gradient / (error + _EXACT)
 
     bounds = [(_NARROWEST - 2, log(_GRID[0]))] * len(scale)
-    options = {"maxfun": 60, "ftol": 1e-5, "gtol": 1e-4}
+    options = {"maxfun": 60, "ftol": 1e-4, "gtol": 1e-4}
     minimize(cost, np.log(start / scale), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     return steps
 
@@ -136,8 +147,8 @@ def search(
         return replace(network, lengths=scale), []
     left_out = LeaveOneOut(distinct, rng)
     error = split_error(distinct, method, folds, rng) if method in ("holdout", "kfold") else left_out.error
-    trials = Trials(error, scale, network.ridge)
-    ridges = RIDGES if free_ridge else ()
+    ridges = ridges_for(distinct) if free_ridge else ()
+    trials = Trials(error, scale, ridges[0] if ridges else network.ridge)
     if method in ("de", "ga"):
         path = (evolve if method == "de" else breed)(trials, generations, rng)
         trials.choose_ridge(ridges)

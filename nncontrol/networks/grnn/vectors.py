@@ -1,8 +1,9 @@
 """Loops over a network's units, each written so that the compiler turns it into vector instructions."""
 
-from math import factorial, log
+from math import log
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from nncontrol.core.arrays import Array
 from nncontrol.core.jit import kernel
@@ -13,25 +14,33 @@ ANY_ORDER = {"contract", "reassoc"}
 
 TILE = 512  # units handled together, so that their partial sums stay in the fastest cache
 
-_LN2 = log(2)
-_TAYLOR = tuple(1 / factorial(n) for n in range(12))
-_ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in a float's lowest bits
-_NEGLIGIBLE = 300.0  # e^-300 counts as zero, which keeps slow subnormal numbers out of later products
+_HALVINGS = 0.5 / log(2)
+_EXP2 = tuple(Chebyshev.interpolate(np.exp2, 9, (-0.5, 0.5)).convert(kind=Polynomial).coef)
+_ROUNDER = 1.5 * 2.0**52 + 1023  # adding it leaves the nearest integer, as an exponent, in the lowest bits
+_NEGLIGIBLE = 600.0  # e^-300 counts as zero, which keeps slow subnormal numbers out of later products
 
 
 @kernel(fastmath=FUSED)
-def decay(t: float) -> float:
-    """exp(−t) for t ≥ 0, to 1e-13 of its value. The library's ``exp`` does not vectorise."""
-    rounded = _ROUNDER - t * (1 / _LN2)
-    r = -t - (rounded - _ROUNDER) * _LN2
-    c, r2 = _TAYLOR, r * r
-    # Three short polynomials run side by side, where Horner's rule would wait for each step.
-    low = c[0] + c[1] * r + (c[2] + c[3] * r) * r2
-    middle = c[4] + c[5] * r + (c[6] + c[7] * r) * r2
-    high = c[8] + c[9] * r + (c[10] + c[11] * r) * r2
-    series = low + (middle + high * (r2 * r2)) * (r2 * r2)
-    power_of_two = np.int64((np.float64(rounded).view(np.int64) + 1023) << 52).view(np.float64)
-    return 0.0 if t > _NEGLIGIBLE else series * power_of_two
+def decay(distance: float) -> float:
+    """exp(−D/2) for D ≥ 0, to 1e-13 of its value. The library's ``exp`` does not vectorise."""
+    power = -_HALVINGS * distance
+    rounded = power + _ROUNDER
+    r = power - (rounded - _ROUNDER)
+    c, r2 = _EXP2, r * r
+    # The pairs are computed side by side, where Horner's rule would wait for each step.
+    series = (c[8] + c[9] * r) * r2 + (c[6] + c[7] * r)
+    series = ((series * r2 + (c[4] + c[5] * r)) * r2 + (c[2] + c[3] * r)) * r2 + (c[0] + c[1] * r)
+    whole_part = np.int64(np.float64(rounded).view(np.int64) << 52).view(np.float64)
+    return 0.0 if distance > _NEGLIGIBLE else series * whole_part
+
+
+@kernel(fastmath=ANY_ORDER)
+def weighted_mean(weights: Array, values: Array) -> float:
+    total = weight = 0.0
+    for j in range(len(weights)):
+        total += weights[j] * values[j]
+        weight += weights[j]
+    return total / weight
 
 
 @kernel(fastmath=ANY_ORDER)
@@ -40,6 +49,15 @@ def dot(a: Array, b: Array) -> float:
     total = 0.0
     for j in range(len(a)):
         total += a[j] * b[j]
+    return total
+
+
+@kernel(fastmath=ANY_ORDER)
+def concentration(h: Array, weights: Array) -> float:
+    """Σ hⱼ²/wⱼ: one over the amount of data that takes part in a prediction."""
+    total = 0.0
+    for j in range(len(h)):
+        total += h[j] * h[j] / weights[j]
     return total
 
 
