@@ -1,0 +1,52 @@
+"""From the best trials to one model trained on all the data."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nncontrol.core.arrays import Array
+from nncontrol.identification.data import liveliest
+from nncontrol.identification.dynamics import Dynamics, free_run
+from nncontrol.identification.search.trials import Search, Trial
+from nncontrol.networks.splines import Recording
+
+MOST_ROWS = 200_000
+_FINALISTS = 4
+
+
+def finish(search: Search, method: str | None, recordings: Sequence[Recording]) -> tuple[Trial, Dynamics]:
+    """Train the best structure on everything, and guard against a model that is sound only on its data.
+
+    A nonlinear model can score well and be unstable just beside its data. So the trials that score about as
+    well as the best are all trained, and run on inputs that none has seen. Each is charged for its distance
+    from their median, which no measurement is needed for.
+    """
+    best, recordings = search.best(method), liveliest(recordings, MOST_ROWS)
+    if best.method == "linear":
+        return best, best.refit(recordings, best.models[0])
+    margin = 1.25 if len(search.folds) > 1 else 1.1  # a small set's scores are the less certain
+    rivals = [t for t in search.trials if method in (None, t.method) and t.score <= margin * best.score]
+    rivals = sorted((t for t in rivals if t.method != "linear"), key=lambda trial: trial.score)[:_FINALISTS]
+    entrants: list[tuple[Trial, Dynamics]] = []
+    for trial in rivals:
+        for model in trial.models:
+            if not (entrants and search.exhausted):
+                entrants.append((trial, trial.refit(recordings, model)))
+    witnesses = [model for trial in rivals for model in trial.models]
+    runs = np.array([_probe(model, search) for model in [*(model for _, model in entrants), *witnesses]])
+    distances = np.sqrt(np.mean((runs - np.median(runs, axis=0)) ** 2, axis=(1, 2)))
+    charged = [
+        np.hypot(trial.score, distance) for (trial, _), distance in zip(entrants, distances, strict=False)
+    ]
+    return entrants[int(np.argmin(charged))]
+
+
+def _probe(model: Dynamics, search: Search) -> Array:
+    """Free runs on the held-out inputs played backwards, mirrored, and a fifth larger."""
+    runs = []
+    for stretch in (stretch for fold in search.folds for stretch in fold.held[:3]):
+        given = stretch.given
+        start, u = stretch.u[:given], stretch.u[given:][:3000]
+        for changed in (u[::-1], -u, 1.2 * u):
+            runs.append(free_run(model, np.vstack([start, changed]), stretch.y[:given]))
+    return np.nan_to_num(np.vstack(runs), nan=100).clip(-100, 100)

@@ -1,0 +1,73 @@
+"""Trials of state-space models: what the linear and the spline ones share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nncontrol.identification.search.trials import Search, Trial, counted
+from nncontrol.networks import state_space as ss
+from nncontrol.networks.splines import Recording
+
+MOST_RECORDINGS = 40  # each has its own starting state to fit
+
+
+@dataclass(frozen=True, eq=False)
+class Branch:
+    """A trial with its fit on each fold, from which larger ones can grow.
+
+    ``smoothing`` is the penalty on the units, as a share of the error.
+    """
+
+    trial: Trial
+    fits: list[ss.Fit]
+    smoothing: float
+
+    @property
+    def model(self) -> ss.StateSpace:
+        return self.fits[0].model
+
+    @property
+    def score(self) -> float:
+        return self.trial.score
+
+
+def longest(recordings: Sequence[Recording]) -> list[Recording]:
+    return sorted(recordings, key=lambda recording: -len(recording[1]))[:MOST_RECORDINGS]
+
+
+def improve(search: Search, fit: ss.Fit, smoothing: float = 0.0, iterations: int = 40) -> ss.Fit:
+    meter = search.meter(fit.rows, fit.model.weights.size + fit.starts.size)
+    return ss.refine(fit, smoothing * min(fit.error, 1.0), iterations, meter)
+
+
+def least_error(fits: Sequence[ss.Fit]) -> ss.Fit:
+    return min(fits, key=lambda fit: fit.error)
+
+
+def enter(search: Search, fits: list[ss.Fit], smoothing: float = 0.0) -> Branch:
+    """Score one fit a fold as a trial."""
+    models = [fit.model for fit in fits]
+    first = models[0]
+    units, saturates = len(first.curves), bool(np.isfinite(first.limits).any())
+
+    def refit(recordings: Sequence[Recording], start: ss.StateSpace) -> ss.StateSpace:
+        fit = least_error([ss.Fit.of(model, longest(recordings)) for model in ([start] if units else models)])
+        if units and np.isfinite(fit.error):
+            fit = ss.respan(improve(search, fit, smoothing, 3), first.curves.shape[1])
+        return improve(search, fit, smoothing).model
+
+    parts = [f"State space of order {first.order}"]
+    if units:
+        parts += [
+            f"{counted(units, 'spline')} of {first.curves.shape[1]} weights",
+            f"smoothing {smoothing:.0e}",
+        ]
+    parts += ["saturation"] * saturates + describe_lags(first.lags)
+    method = "bsrnn" if units or saturates else "linear"
+    return Branch(search.add(method, ", ".join(parts), models, refit), fits, smoothing)
+
+
+def describe_lags(lags: Sequence[int]) -> list[str]:
+    dead_times = "/".join(str(max(lag - 1, 0)) for lag in lags)
+    return [f"dead time {dead_times}"] * (max(lags) > 1) + ["feedthrough"] * (min(lags) == 0)

@@ -1,0 +1,45 @@
+"""The order in which the families are tried, and the work that each may take."""
+
+from collections.abc import Callable, Sequence
+
+from nncontrol.identification.data import FOLDS, liveliest, make_folds, split
+from nncontrol.identification.search.dead_time import estimate_dead_times, has_feedback
+from nncontrol.identification.search.grnn import search_grnn
+from nncontrol.identification.search.lagged import search_lagged
+from nncontrol.identification.search.linear import search_arx, search_output_error
+from nncontrol.identification.search.projections import search_projections
+from nncontrol.identification.search.trials import EXACT, Search
+from nncontrol.networks.splines import Recording
+
+# In nominal seconds: see Search.
+LINEAR, LAGGED, PROJECTIONS, GRNN, FINAL = 4.0, 9.0, 16.0, 1.5, 5.0
+TOTAL = 2 * LINEAR + LAGGED + PROJECTIONS + GRNN + FINAL
+
+
+def run_search(
+    recordings: Sequence[Recording],
+    method: str,
+    dead_times: tuple[int, ...] | None,
+    effort: float,
+    report: Callable[[str, float], None],
+) -> tuple[Search, bool]:
+    """Try the linear models, then those of ``method``. Also returns whether the data shows feedback."""
+    sample = liveliest(split(recordings, FOLDS - 1).train, 20_000)
+    guess = estimate_dead_times(sample) if dead_times is None else dead_times
+    feedback = has_feedback(sample)
+    search = Search(make_folds(recordings, max(guess)), report, effort)
+    search.allow(LINEAR)
+    linear = search_output_error(search, tuple(1 + d for d in guess), dead_times is not None, feedback)
+    lags = linear[0].model.lags
+    search_arx(search, lags)
+    if method == "auto" and search.best().error < 10 * EXACT:
+        return search, feedback
+    if method in ("auto", "bsrnn"):
+        search.allow(LAGGED)
+        search_lagged(search, lags)
+        search.allow(PROJECTIONS)
+        search_projections(search, linear, may_hasten=dead_times is None and not feedback)
+    if method in ("auto", "grnn"):
+        search.allow(GRNN if method == "auto" else PROJECTIONS)
+        search_grnn(search, lags)
+    return search, feedback

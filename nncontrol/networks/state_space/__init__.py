@@ -1,0 +1,8 @@
+"""State-space models with hidden states and splines on learned projections."""
+
+from nncontrol.networks.state_space.fitting import Fit, refine
+from nncontrol.networks.state_space.growth import add_state, add_unit, hasten, respan
+from nncontrol.networks.state_space.model import StateSpace
+from nncontrol.networks.state_space.subspace import subspace_models
+
+__all__ = ["Fit", "StateSpace", "add_state", "add_unit", "hasten", "refine", "respan", "subspace_models"]

@@ -1,0 +1,56 @@
+"""Linear state-space models of every order from one projection, as starts for refining."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from nncontrol.core.arrays import Array
+from nncontrol.networks.splines import Recording
+from nncontrol.networks.state_space.fitting import Fit
+from nncontrol.networks.state_space.model import StateSpace
+
+
+def subspace_models(recordings: Sequence[Recording], lags: tuple[int, ...], horizon: int) -> Iterator[Fit]:
+    """Models of order 1, 2, …, with no pole outside the unit circle.
+
+    The state is what the last ``horizon`` samples tell of the next ``horizon`` outputs, beyond what the coming
+    inputs do. Its leading directions give the states, and a regression on them gives the matrices.
+    """
+    inputs, outputs = len(lags), recordings[0][1].shape[1]
+    blank = StateSpace.linear(np.zeros((1 + outputs, 2 + inputs)), lags)
+    data = Fit.of(blank, recordings).recordings
+    parts = [(_windows(v, horizon), _windows(y, horizon)) for v, y in data if len(y) > 2 * horizon]
+    v, y = (np.vstack(signal) for signal in zip(*parts, strict=True))
+    ends = np.cumsum([len(part[0]) for part in parts])
+    follows = np.setdiff1d(np.arange(len(y)), ends - 1)  # the rows whose next row is in the same recording
+
+    v_past, v_future = np.hsplit(v, 2)
+    y_past, y_future = np.hsplit(y, 2)
+    past, ones = np.hstack([v_past, y_past]), np.ones((len(y), 1))
+    weights = np.linalg.lstsq(np.hstack([past, v_future, ones]), y_future, rcond=1e-10)[0]
+    expected = past @ weights[: past.shape[1]]
+    directions, sizes, _ = np.linalg.svd(expected - expected.mean(axis=0), full_matrices=False)
+    states = np.sqrt(len(y)) * directions[:, sizes > 1e-11 * sizes[0]]
+
+    for order in range(1, states.shape[1] + 1):
+        x = states[:, :order]
+        terms = np.hstack([x, v_future[:, :inputs], ones])[follows]
+        targets = np.hstack([x[follows + 1] - x[follows], y_future[follows, :outputs]])
+        matrix = np.linalg.lstsq(terms, targets)[0].T
+        matrix[:order, :order] = _stable(matrix[:order, :order] + np.eye(order)) - np.eye(order)
+        yield Fit.of(StateSpace.linear(matrix, lags), recordings)
+
+
+def _windows(signal: Array, horizon: int) -> Array:
+    windows = sliding_window_view(signal, 2 * horizon, axis=0)
+    return windows.transpose(0, 2, 1).reshape(len(windows), -1)
+
+
+def _stable(transition: Array) -> Array:
+    """Reflect the poles that lie outside the unit circle."""
+    poles, modes = np.linalg.eig(transition)
+    if np.abs(poles).max() <= 1:
+        return transition
+    poles = poles / np.maximum(np.abs(poles), 1) ** 2
+    return np.real(modes * poles @ np.linalg.pinv(modes))
