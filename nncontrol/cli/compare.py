@@ -22,9 +22,7 @@ def compare(
     plant: plants.PlantName = None,
     controller: Annotated[
         Several,
-        typer.Option(
-            "--controller", "--controllers", "-c", help="A name, a saved file, or file.py:name. Repeatable."
-        ),
+        typer.Option("--controller", "--controllers", "-c", help="A name, a saved file, or file.py:name. Repeatable."),
     ] = None,
     scenario: Annotated[
         Several,
@@ -39,18 +37,12 @@ def compare(
     every: Annotated[
         bool, typer.Option("--all", help="The leaderboard: every controller on every built-in plant.")
     ] = False,
-    sweep: Annotated[
-        Several, typer.Option(help="Settings to try, as CONTROLLER.SETTING=A,B,…. Repeatable.")
-    ] = None,
-    vary: Annotated[
-        Several, typer.Option(help="A plant parameter drawn for each seed, as NAME=LOW,HIGH.")
-    ] = None,
+    sweep: Annotated[Several, typer.Option(help="Settings to try, as CONTROLLER.SETTING=A,B,…. Repeatable.")] = None,
+    vary: Annotated[Several, typer.Option(help="A plant parameter drawn for each seed, as NAME=LOW,HIGH.")] = None,
     gain_sign: Annotated[int | None, typer.Option(help="1 or -1, for the learning controllers.")] = None,
     observer: Annotated[str | None, typer.Option(help="bsrnn, kalman, ekf, or a saved observer.")] = None,
     engine: Annotated[str, typer.Option(help="auto, compiled, python or control.")] = "auto",
-    jobs: Annotated[
-        int | None, typer.Option(help="Worker processes. By default all cores, for a long study.")
-    ] = None,
+    jobs: Annotated[int | None, typer.Option(help="Worker processes. By default all cores, for a long study.")] = None,
     scheduler: Annotated[str | None, typer.Option(help="The address of a Dask scheduler.")] = None,
     checkpoint: Annotated[
         Path | None, typer.Option(help="Keep finished runs here. By default OUT.runs, until the study ends.")
@@ -110,32 +102,24 @@ def compare(
             unfinished.unlink(missing_ok=True)
         raise
     except KeyboardInterrupt:
-        typer.echo(
-            f"Finished runs are kept in {checkpoint or unfinished}. Repeat the command to resume.", err=True
-        )
+        typer.echo(f"Finished runs are kept in {checkpoint or unfinished}. Repeat the command to resume.", err=True)
         raise
     study.settings["command"] = shlex.join(["nncontrol", *sys.argv[1:]])
     show(
         *([overview_table(study)] if every else [table for _, table in case_tables(study, full=False)]),
         ranking_table(study),
     )
-    for label, path, write in (
-        ("Runs", csv, study.save_csv),
-        ("Data", json, study.save_json),
-        ("Report", out, study.save_html),
-    ):
-        if path:
-            typer.echo(f"{label}: {write(path)}")
+    if csv:
+        typer.echo(f"Runs: {study.save_csv(csv)}")
+    if json:
+        typer.echo(f"Data: {study.save_json(json)}")
+    typer.echo(f"Report: {study.save_html(out)}")
     if not checkpoint:
         unfinished.unlink()
 
 
 def _split(values: Several) -> list[str]:
-    return [
-        word.strip()
-        for value in values or []
-        for word in ([value] if Path(value).is_file() else value.split(","))
-    ]
+    return [word.strip() for value in values or [] for word in ([value] if Path(value).is_file() else value.split(","))]
 
 
 def _controllers(names: list[str], sweeps: list[str], gain_sign: int | None) -> dict[str, Any]:
@@ -148,9 +132,7 @@ def _controllers(names: list[str], sweeps: list[str], gain_sign: int | None) -> 
         target, values = plants.assignment(text, "--sweep")
         name, dot, setting = target.partition(".")
         if not dot:
-            raise NNControlError(
-                f"--sweep takes CONTROLLER.SETTING=A,B, as in adaptive-grnn.rate=0.5,1; got {text!r}"
-            )
+            raise NNControlError(f"--sweep takes CONTROLLER.SETTING=A,B, as in adaptive-grnn.rate=0.5,1; got {text!r}")
         choices.setdefault(name, {})[setting] = values
 
     entries: dict[str, Any] = {}
@@ -176,9 +158,7 @@ def _scenarios(names: list[str], vary: list[str], envs: list[Any]) -> list[Any]:
     from nncontrol.plants.scenario import SCENARIOS, get_scenario
 
     chosen = (
-        list(SCENARIOS)
-        if "all" in names
-        else [plants.user_object(n) if plants.is_user_object(n) else n for n in names]
+        list(SCENARIOS) if "all" in names else [plants.user_object(n) if plants.is_user_object(n) else n for n in names]
     )
     if len(envs) > 1:
         if vary:

@@ -33,19 +33,17 @@ class ObjectLaw(Law):
         duplicate.policy = copy.deepcopy(self.policy)
         return duplicate
 
-    def sense(self, params: Array, state: Array, r: Array, y: Array, x: Array) -> None:  # type: ignore[override]
+    def sense(self, params: Array, state: Array, r: Array, y: Array, x: Array) -> None:
         pass
 
     def _arguments(self, r: Array, y: Array, x: Array) -> tuple[Array, Array]:
         # Copies, so that the user's code can keep or change them.
-        return (r.copy() if len(r) > 1 else r[0].copy()), (
-            x if getattr(self.policy, "states_needed", 0) else y
-        ).copy()
+        return (r.copy() if len(r) > 1 else r[0].copy()), (x if getattr(self.policy, "states_needed", 0) else y).copy()
 
-    def act(self, params: Array, state: Array, r: Array, y: Array, x: Array, u: Array) -> None:  # type: ignore[override]
+    def act(self, params: Array, state: Array, r: Array, y: Array, x: Array, u: Array) -> None:
         write_input(getattr(self.policy, "act", self.policy)(*self._arguments(r, y, x)), u)
 
-    def update(self, params: Array, state: Array, r: Array, y: Array, x: Array, u: Array) -> None:  # type: ignore[override]
+    def update(self, params: Array, state: Array, r: Array, y: Array, x: Array, u: Array) -> None:
         if hasattr(self.policy, "update"):
             self.policy.update(*self._arguments(r, y, x), u.copy())
 
@@ -87,9 +85,7 @@ class Custom(Controller):
         return law.policy
 
 
-def as_controller(
-    candidate: Any, interface: Interface | None = None, memory: int | None = None
-) -> Controller:
+def as_controller(candidate: Any, interface: Interface | None = None, memory: int | None = None) -> Controller:
     """Whatever a user passes as a controller, as a :class:`Controller`. ``memory`` is the env's, for an agent."""
     from nncontrol.controllers.agent import Agent
 
@@ -117,6 +113,4 @@ def as_controller(
 
 def _required_arguments(function: Any) -> int:
     parameters = inspect.signature(function).parameters.values()
-    return sum(
-        p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters
-    )
+    return sum(p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)

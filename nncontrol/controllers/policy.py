@@ -19,9 +19,7 @@ class Policy:
 
     def __init__(self, controller: Controller, interface: Interface) -> None:
         if controller.states_needed:
-            raise NNControlError(
-                f"{controller.name} needs an observer, which an env does not have; use simulate"
-            )
+            raise NNControlError(f"{controller.name} needs an observer, which an env does not have; use simulate")
         if controller.interface is not None:
             controller.interface.require(interface, controller.name)
         self.controller, self.interface = controller, interface
@@ -55,7 +53,7 @@ class Policy:
         )
         p, n = len(outputs), len(measurements)
         now, coming, _, y, last_y = np.split(observation, np.cumsum([p, p, p, n, n]))[:5]
-        law, expected = self._running.get(index, (None, None))
+        law, expected = self._running.get(index, (None, ()))
         if law is None or start or not np.array_equal(expected, np.r_[now, last_y]):
             law = self.controller.start(self.interface)
         self._running[index] = law, np.r_[coming, y]

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from nncontrol.core.errors import NNControlError
 
-Array = NDArray[np.float64]
+Array = NDArray[np.floating[Any]]  # always float64; NumPy types its own results no more closely
 
 
 def as_floats(value: Any, name: str) -> Array:

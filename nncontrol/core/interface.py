@@ -22,9 +22,7 @@ class Channels:
         """Channels from ``limits = (low, high)``, each a number or one number a channel."""
         names = (names,) if isinstance(names, str) else tuple(names)
         if not hasattr(limits, "__len__") or len(limits) != 2:
-            raise NNControlError(
-                f"{what} must be (low, high), each one number or one a channel; got {limits!r}"
-            )
+            raise NNControlError(f"{what} must be (low, high), each one number or one a channel; got {limits!r}")
         low, high = (per_channel(limit, names, what) for limit in limits)
         for name, bottom, top in zip(names, low, high, strict=True):
             if bottom >= top:
@@ -92,9 +90,7 @@ class Interface:
         if self.rates is None:
             return self.outputs
         outputs, rates = self.outputs, self.rates
-        return Channels(
-            outputs.names + rates.names, np.r_[outputs.low, rates.low], np.r_[outputs.high, rates.high]
-        )
+        return Channels(outputs.names + rates.names, np.r_[outputs.low, rates.low], np.r_[outputs.high, rates.high])
 
     def require(self, other: "Interface", who: str) -> None:
         """Refuse a plant ``other`` that ``who``, built for this interface, does not fit."""

@@ -17,7 +17,7 @@ _stamps: dict[str, frozenset[tuple[str, float, int]]] = {}
 def kernel(function: F, /) -> F: ...
 @overload
 def kernel(**options: Any) -> Callable[[F], F]: ...
-def kernel(function: Any = None, /, *, allocates: bool = True, **options: Any) -> Any:
+def kernel(function: Any = None, /, *, allocates: bool = True, cache: bool = True, **options: Any) -> Any:
     """Compile a function with Numba on first use, and keep the result on disk.
 
     Division by zero gives infinity or NaN, as in NumPy, so that divergence is a value and not an exception.
@@ -25,14 +25,15 @@ def kernel(function: Any = None, /, *, allocates: bool = True, **options: Any) -
     its cache.
 
     With ``allocates=False`` neither the kernel nor those it calls may create an array. It then skips Numba's
-    reference counting, which is most of the time of a small kernel. Other options go to ``numba.njit``.
+    reference counting, which is most of the time of a small kernel. A closure over other kernels cannot be
+    found on disk again: give it ``cache=False``. Other options go to ``numba.njit``.
     """
     if not allocates:
         options["_nrt"] = False
 
     def decorate(function: F) -> F:
-        compiled = numba.njit(cache=True, error_model="numpy", **options)(function)
-        if is_jitted(compiled):
+        compiled = numba.njit(cache=cache, error_model="numpy", **options)(function)
+        if cache and is_jitted(compiled):
             # Numba dates a cache by the function's own file only, and would keep stale callees.
             compiled._cache._cache_file._source_stamp = sorted(_stamp(function.__module__))
         return cast(F, compiled)

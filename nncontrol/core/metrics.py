@@ -27,8 +27,7 @@ class StepMetrics:
 
     def __str__(self) -> str:
         rise, settling = (
-            f"{time:.4g} s" if np.isfinite(time) else "not reached"
-            for time in (self.rise_time, self.settling_time)
+            f"{time:.4g} s" if np.isfinite(time) else "not reached" for time in (self.rise_time, self.settling_time)
         )
         return f"rise {rise}, overshoot {self.overshoot:.3g}%, settling {settling}"
 
@@ -47,9 +46,7 @@ def step_metrics(
     y = as_floats(output, "output").ravel()
     origin = y[0] if start is None else start
     if origin == target:
-        raise NNControlError(
-            f"a step from {origin:g} to {target:g} has no size; give another start or target"
-        )
+        raise NNControlError(f"a step from {origin:g} to {target:g} has no size; give another start or target")
     progress = (y - origin) / (target - origin)
     rise = (np.argmax(progress >= 0.9) - np.argmax(progress >= 0.1)) * dt if progress.max() >= 0.9 else np.inf
     outside = np.flatnonzero(np.abs(progress - 1) > positive(band, "band"))
@@ -74,9 +71,7 @@ def find_steps(reference: Array, first_output: float) -> list[tuple[int, int, fl
     ]
 
 
-def score(
-    reference: Array, output: Array, u: Array, saturated: Any, dt: float, band: float
-) -> dict[str, float]:
+def score(reference: Array, output: Array, u: Array, saturated: Any, dt: float, band: float) -> dict[str, float]:
     """Every metric in :data:`METRICS`; see :meth:`nncontrol.Run.metrics`."""
     error = reference - output
     absolute = np.abs(error).sum(axis=1)

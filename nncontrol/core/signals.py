@@ -44,9 +44,7 @@ class Steps(Signal):
     def at(self, time: Array) -> Array:
         times, levels = as_floats(self.times, "times"), as_signal(self.levels, "levels")
         if times.shape != levels.shape[:1] or not times.size or np.any(np.diff(times) <= 0):
-            raise NNControlError(
-                f"Steps needs one rising time for each of its {len(levels)} levels; got {times}"
-            )
+            raise NNControlError(f"Steps needs one rising time for each of its {len(levels)} levels; got {times}")
         # k·dt may round to just below the time of a step that falls on sample k.
         passed = np.searchsorted(times, time * (1 + 1e-12), side="right")
         return levels[np.maximum(passed - 1, 0)]

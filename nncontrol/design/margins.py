@@ -60,9 +60,7 @@ def margins(loop: Any) -> Margins:
         raise NNControlError("the loop's direct feedthrough is -1, so the closed loop has no solution")
     model = Sampled(A, B, C, dt)
     closed = np.linalg.eigvals(A - B @ C / (1 + D))
-    stable = bool(
-        np.all(np.abs(closed) < 1 - 1e-13 if dt else closed.real < -1e-13 * np.abs(closed).max(initial=0))
-    )
+    stable = bool(np.all(np.abs(closed) < 1 - 1e-13 if dt else closed.real < -1e-13 * np.abs(closed).max(initial=0)))
 
     def response(frequencies: Array) -> np.ndarray:
         return (model.response(frequencies) if dt else model.at(1j * frequencies))[:, 0, 0] + D
@@ -85,10 +83,9 @@ def frequency_grid(poles: np.ndarray, dt: float, delay: int, count: int) -> Arra
     resonant = poles[(poles.imag > 0) & (np.abs(poles.real) < 0.1 * poles.imag)][:20, None]
     peaks = (
         resonant.imag
-        + np.maximum(np.abs(resonant.real), 1e-3 * resonant.imag)
-        * np.r_[-8, -4, -2, -1, -0.3, 0.3, 1, 2, 4, 8]
+        + np.maximum(np.abs(resonant.real), 1e-3 * resonant.imag) * np.r_[-8, -4, -2, -1, -0.3, 0.3, 1, 2, 4, 8]
     )
-    ripples = np.linspace(0, top, 2 * delay + 2)[1 : count // 4]
+    ripples = np.linspace(0, top, 8 * delay + 2)[1 : count // 4]
     return np.unique(np.clip(np.r_[np.geomspace(bottom, top, count), peaks.ravel(), ripples], bottom, top))
 
 
@@ -100,7 +97,7 @@ def margins_of(response: Response, frequencies: Array, stable: bool) -> Margins:
         signs = np.sign(measure(values))
         brackets = np.flatnonzero((signs[:-1] * signs[1:] < 0) & wanted)
         found = [
-            brentq(lambda w: measure(response(np.array([w])))[0], frequencies[i], frequencies[i + 1], xtol=1e-300, rtol=1e-11, disp=False)
+            brentq(lambda w: measure(response(np.array([w])))[0], *frequencies[i : i + 2], xtol=1e-300, rtol=1e-11)
             for i in brackets[np.argsort(np.abs(1 + values[brackets]))[:50]]
         ]  # fmt: skip
         return np.r_[found, frequencies[signs == 0]]
@@ -120,9 +117,7 @@ def margins_of(response: Response, frequencies: Array, stable: bool) -> Margins:
         phases = np.abs(np.angle(-response(crossovers), deg=True))
         phase, crossover = phases.min(), crossovers[phases.argmin()]
     if not stable:
-        return Margins(
-            False, float(lower), np.nan, -float(phase) if crossovers.size else 0.0, float(crossover), np.inf
-        )
+        return Margins(False, float(lower), np.nan, -float(phase) if crossovers.size else 0.0, float(crossover), np.inf)
     return Margins(
         True, float(upper), float(lower), float(phase), float(crossover), float(1 / np.abs(1 + values).min())
     )
@@ -144,9 +139,7 @@ def _realise_near_one(loop: ct.TransferFunction) -> ct.StateSpace:
 
     def shifted(coefficients: Array) -> Array:
         rising = [Fraction(value) for value in coefficients[::-1]]
-        return np.array(
-            [float(sum(comb(j, i) * c for j, c in enumerate(rising))) for i in range(len(rising))]
-        )
+        return np.array([float(sum(comb(j, i) * c for j, c in enumerate(rising))) for i in range(len(rising))])
 
     top, bottom = shifted(numerator), shifted(denominator)
     lost = np.abs(bottom) < _rounding(denominator, denominator)

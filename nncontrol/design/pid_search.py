@@ -6,6 +6,7 @@ logarithm keep the limits, and give way gradually where a plant cannot meet them
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
@@ -42,6 +43,8 @@ class LoopSearch:
         self.frequencies, self.dt = frequencies, models[0].dt
         self.models = [without_delay(model) for model in models]
         self.plant = np.array([model.response(frequencies) for model in models])
+        # Where dead time turns the phase faster than the grid can follow, the cost assumes the worst phase.
+        self._unresolved = np.flatnonzero(np.gradient(frequencies) * self.dt * models[0].delay > 0.45)
         self.gains = np.zeros((self.plant.shape[-1], 4))
 
     def controller(self, gains: Array) -> np.ndarray:
@@ -57,9 +60,7 @@ class LoopSearch:
     def pole_sizes(self) -> Array:
         kp, ki, kd, tf = self.gains.T
         return np.abs(
-            np.concatenate(
-                [closed_loop_poles(m, np.diag(kp), np.diag(ki), np.diag(kd), tf) for m in self.models]
-            )
+            np.concatenate([closed_loop_poles(m, np.diag(kp), np.diag(ki), np.diag(kd), tf) for m in self.models])
         )
 
     def _instability(self, loop: int, gains: Array) -> float:
@@ -67,11 +68,7 @@ class LoopSearch:
         self.gains[loop] = gains
         excess = self.pole_sizes() - 1
         unstable = excess[excess > 1e-9]
-        return (
-            UNSTABLE * (unstable.size + np.tanh(np.log1p(unstable.max() * 1e9) / 20))
-            if unstable.size
-            else 0.0
-        )
+        return UNSTABLE * (unstable.size + np.tanh(np.log1p(unstable.max() * 1e9) / 20)) if unstable.size else 0.0
 
     def open(self, loop: int) -> None:
         """Open one loop, and note what it sees with the others closed."""
@@ -84,7 +81,9 @@ class LoopSearch:
     def cost(self, gains: Array, goal: Goal) -> Array:
         """The cost of each row of gains for the open loop, not counting stability."""
         controller = self.controller(gains)[:, None]
-        own = 1 / (1 + controller * self._seen)
+        loop = controller * self._seen
+        loop[..., self._unresolved] = -np.minimum(np.abs(loop[..., self._unresolved]), 0.999)
+        own = 1 / (1 + loop)
         effort = controller * own
         tracking = np.abs(1 - own).max(axis=1)
         load = np.abs(self._seen * own / self.frequencies).max(axis=(1, 2))
@@ -93,11 +92,7 @@ class LoopSearch:
             load = 1 / np.abs(gains[:, 1])
         mixed_signs = (gains[:, :3] > 0).any(axis=1) & (gains[:, :3] < 0).any(axis=1)
         noise = np.abs(effort).max(axis=(1, 2))
-        entries = (
-            own
-            if goal.alone or len(self.gains) == 1
-            else self._others - effort[..., None, None] * self._coupling
-        )
+        entries = own if goal.alone or len(self.gains) == 1 else self._others - effort[..., None, None] * self._coupling
         peak = np.abs(entries).reshape(len(gains), -1).max(axis=1)
         # Below 1 this proves stability under one more sample of dead time; the test is cautious.
         delay_risk = (tracking * 2 * np.sin(self.frequencies * self.dt / 2)).max(axis=1)
@@ -108,8 +103,7 @@ class LoopSearch:
         return (
             np.log(load)
             + 0.03 * np.log(noise)
-            + 0.03
-            * (gains[:, 2] != 0)  # a derivative, or terms that oppose each other, must earn their place
+            + 0.03 * (gains[:, 2] != 0)  # a derivative, or terms that oppose each other, must earn their place
             + (0.02 if goal.moving else 0.2) * mixed_signs
             + 6 * excess(ringing)
             + 30 * excess(1.003 * peak / goal.peak)  # the true peak lies between grid points
@@ -216,12 +210,8 @@ class LoopSearch:
         has_p, has_i, has_d, _ = goal.terms
         found = []
 
-        def keep(gains: Array, valid: np.ndarray) -> None:
-            valid = (
-                valid
-                & ((gains >= 0).all(axis=0) | (gains <= 0).all(axis=0))
-                & (gains[1] != 0 if has_i else True)
-            )
+        def keep(gains: Array, valid: Any) -> None:
+            valid = valid & ((gains >= 0).all(axis=0) | (gains <= 0).all(axis=0)) & (gains[1] != 0 if has_i else True)
             found.append(np.vstack([gains, tf * (gains[2] != 0)]).T[valid])
 
         def solve(other: int, ki: Array) -> None:

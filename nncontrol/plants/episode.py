@@ -41,18 +41,14 @@ class Episode:
         return np.tile(self.plant.interface.rest_input, self.delay)
 
 
-def draw_episode(
-    plant: Plant, task: Task, scenario: Scenario, rng: np.random.Generator, preview: int = 1
-) -> Episode:
+def draw_episode(plant: Plant, task: Task, scenario: Scenario, rng: np.random.Generator, preview: int = 1) -> Episode:
     """Draw one episode. Each source has its own stream, so that adding one leaves the others as they were."""
     interface = plant.interface
     measurements, inputs = interface.measurements, interface.inputs
     check_size(task.steps, 6 * len(measurements) + 3 * len(inputs) + 2 * len(plant.state_names))
     delay = plant.delay + scenario.delay
     if delay > LONGEST_DELAY:
-        raise NNControlError(
-            f"a dead time of {delay:,} samples is above the limit of {LONGEST_DELAY:,}; raise dt"
-        )
+        raise NNControlError(f"a dead time of {delay:,} samples is above the limit of {LONGEST_DELAY:,}; raise dt")
     entropy = int(rng.integers(2**63))
     rows = task.steps + 1
 
@@ -67,17 +63,11 @@ def draw_episode(
 
     noise = np.zeros((1, len(measurements)))
     if np.any(scenario.noise) or scenario.dropout:
-        noise = per_channel(scenario.noise, measurements.names, "noise") * stream(0).normal(
-            size=(rows, noise.size)
-        )
+        noise = per_channel(scenario.noise, measurements.names, "noise") * stream(0).normal(size=(rows, noise.size))
         noise[stream(1).random(rows) < scenario.dropout] = np.nan
 
     actuator = np.r_[1.0, np.zeros(len(inputs))][None]
-    if (
-        scenario.gain != 1
-        or not is_constant(scenario.disturbance, len(inputs))
-        or np.any(scenario.disturbance)
-    ):
+    if scenario.gain != 1 or not is_constant(scenario.disturbance, len(inputs)) or np.any(scenario.disturbance):
         gain = 1 + from_onset(scenario.gain - 1, ("gain",), "gain")
         actuator = np.hstack([gain, from_onset(scenario.disturbance, inputs.names, "disturbance")])
 
@@ -98,9 +88,7 @@ def draw_episode(
 
     if scenario.random_steps:
         levels = stream(4).uniform(*task.operating_range(), (scenario.random_steps, len(interface.outputs)))
-        reference = levels[
-            np.minimum(np.arange(task.steps + preview) * len(levels) // task.steps, len(levels) - 1)
-        ]
+        reference = levels[np.minimum(np.arange(task.steps + preview) * len(levels) // task.steps, len(levels) - 1)]
     else:
         reference = task.table(preview)
 

@@ -62,9 +62,7 @@ class Sampled:
         if len(T) <= 16:
             response = C @ np.linalg.solve(z[:, None, None] * identity - T, B[None])
         else:
-            response = np.array(
-                [C @ solve_triangular(point * identity - T, B, check_finite=False) for point in z]
-            )
+            response = np.array([C @ solve_triangular(point * identity - T, B, check_finite=False) for point in z])
         return response * (z.astype(complex) ** -self.delay)[:, None, None]
 
     def response(self, frequencies: Array) -> np.ndarray:

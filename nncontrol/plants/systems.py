@@ -129,17 +129,15 @@ class NonlinearPlant(SystemPlant):
     def _sizes(self) -> tuple[int, float, bool, Array]:
         return self.x0.size, self.interface.dt, self.system.isctime(strict=True), self.interface.rest_input
 
-    def measure(self, params: Array, state: Array, y: Array) -> None:  # type: ignore[override]
+    def measure(self, params: Array, state: Array, y: Array) -> None:
         _, output, parameters = self._functions
         n, dt, _, rest = self._sizes
         try:
-            y[:] = np.ravel(
-                output(state[-1] * dt, state[:n], state[n:-1] if self.holds_input else rest, parameters)
-            )
+            y[:] = np.ravel(output(state[-1] * dt, state[:n], state[n:-1] if self.holds_input else rest, parameters))
         except OverflowError:
             y[:] = np.inf
 
-    def advance(self, params: Array, state: Array, u: Array, w: Array) -> None:  # type: ignore[override]
+    def advance(self, params: Array, state: Array, u: Array, w: Array) -> None:
         update, _, parameters = self._functions
         n, dt, continuous, _ = self._sizes
         t, x, held = state[-1] * dt, state[:n], state[n:-1]
@@ -199,9 +197,7 @@ def wrap_system(
     feedthrough = np.any(system.D) if is_linear else _probe(system, start, interface)
     if system.isdtime(strict=True):
         if fraction:
-            raise NNControlError(
-                f"a discrete plant's delay must be a multiple of dt = {interface.dt:g}; got {delay:g}"
-            )
+            raise NNControlError(f"a discrete plant's delay must be a multiple of dt = {interface.dt:g}; got {delay:g}")
         if feedthrough and not whole_delay:
             raise NNControlError(
                 "the discrete system has direct feedthrough, so y(k) cannot be measured before u(k) is chosen; "
@@ -216,9 +212,7 @@ def wrap_system(
 
 def _sample_time(system: Any, dt: float | None) -> float:
     if system.dt is None and system.nstates:
-        raise NNControlError(
-            "the system has dt=None; build it with dt=0 if it is continuous, or its sample time"
-        )
+        raise NNControlError("the system has dt=None; build it with dt=0 if it is continuous, or its sample time")
     if system.dt and system.dt is not True:
         if dt is not None and not np.isclose(dt, system.dt, rtol=1e-9, atol=0):
             raise NNControlError(f"dt is {dt:g} but the system's sample time is {system.dt:g}; leave dt out")
@@ -242,9 +236,7 @@ def _probe(system: Any, x0: Array, interface: Interface) -> bool:
         returned.append(("update", system.dynamics(0, x0, inputs.middle), x0.size))
     for function, values, expected in returned:
         if np.size(values) != expected:
-            raise NNControlError(
-                f"the {function} function returns {np.size(values)} values but should give {expected}"
-            )
+            raise NNControlError(f"the {function} function returns {np.size(values)} values but should give {expected}")
     trials = inputs.unscale(np.random.default_rng(0).uniform(-1, 1, (8, len(inputs))))
     return any(
         not np.array_equal(system.output(0, x, u), system.output(0, x, inputs.middle), equal_nan=True)

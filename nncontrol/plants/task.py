@@ -1,6 +1,7 @@
 """A task: what to track, for how long, and the reward for it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,18 +34,12 @@ class Task:
     steps: int
 
     @classmethod
-    def of(
-        cls, interface: Interface, reference: Any, steps: int | None, default_steps: int = DEFAULT_STEPS
-    ) -> "Task":
+    def of(cls, interface: Interface, reference: Any, steps: int | None, default_steps: int = DEFAULT_STEPS) -> "Task":
         """``reference`` is a constant, a :class:`Signal`, a function of time or an array with a row a step."""
         outputs = interface.outputs
-        tabulated = not (
-            isinstance(reference, Signal) or callable(reference) or is_constant(reference, len(outputs))
-        )
+        tabulated = not (isinstance(reference, Signal) or callable(reference) or is_constant(reference, len(outputs)))
         if tabulated and steps is not None and steps != len(reference):
-            raise NNControlError(
-                f"the reference has {len(reference)} rows but steps is {steps}; leave steps out"
-            )
+            raise NNControlError(f"the reference has {len(reference)} rows but steps is {steps}; leave steps out")
         steps = whole(len(reference) if tabulated else default_steps if steps is None else steps, "steps", 2)
         check_size(steps, 6 * len(outputs) + 2 * len(interface.inputs))
         table = sample(reference, np.arange(steps) * interface.dt, outputs.names, "reference")
@@ -57,19 +52,19 @@ class Task:
                 f"output range {outputs.low[column]:g} to {outputs.high[column]:g}; change one of them"
             )
         # A function is kept as its values, so that the task can be pickled and never changes.
-        kept = (
-            reference
-            if isinstance(reference, Signal)
-            else table
-            if tabulated or callable(reference)
-            else table[0]
-        )
+        kept = reference if isinstance(reference, Signal) else table if tabulated or callable(reference) else table[0]
         return cls(interface, kept, steps)
 
     def table(self, preview: int = 0) -> Array:
         """The reference at each step, and for ``preview`` steps after the last."""
-        time = np.arange(self.steps + preview) * self.interface.dt
-        return sample(self.reference, time, self.interface.outputs.names, "reference")
+        if len(self._tabulated[0]) < self.steps + preview:
+            time = np.arange(self.steps + preview) * self.interface.dt
+            self._tabulated[0] = sample(self.reference, time, self.interface.outputs.names, "reference")
+        return self._tabulated[0][: self.steps + preview].copy()
+
+    @cached_property
+    def _tabulated(self) -> list[Array]:
+        return [np.empty(0)]
 
     def extremes(self) -> tuple[Array, Array]:
         """The lowest and highest reference of each output."""

@@ -19,9 +19,7 @@ def check_controller(controller: Any, env: Any, *, steps: int = 50, observer: An
     under python-control, which calls it several times a step, and survive pickling for parallel studies.
     """
     env = unwrap(env)
-    short = ControlEnv(
-        env.plant, Task(env.interface, env.task.reference, min(steps, env.task.steps)), "noise"
-    )
+    short = ControlEnv(env.plant, Task(env.interface, env.task.reference, min(steps, env.task.steps)), "noise")
 
     def run(candidate: Any, engine: str) -> Run:
         return simulate(short, candidate, engine=engine, observer=observer)
@@ -29,9 +27,7 @@ def check_controller(controller: Any, env: Any, *, steps: int = 50, observer: An
     first = run(controller, "python")
 
     def require_same(other: Run, fault: str) -> None:
-        if other.input.shape != first.input.shape or not np.allclose(
-            other.input, first.input, rtol=1e-9, atol=1e-9
-        ):
+        if other.input.shape != first.input.shape or not np.allclose(other.input, first.input, rtol=1e-9, atol=1e-9):
             raise NNControlError(fault)
 
     require_same(
@@ -47,9 +43,5 @@ def check_controller(controller: Any, env: Any, *, steps: int = 50, observer: An
     try:
         restored = cloudpickle.loads(cloudpickle.dumps(controller))
     except Exception as error:
-        raise NNControlError(
-            f"the controller cannot be pickled, so it cannot run in parallel: {error}"
-        ) from error
-    require_same(
-        run(restored, "python"), "the controller acts differently after pickling; check its __getstate__"
-    )
+        raise NNControlError(f"the controller cannot be pickled, so it cannot run in parallel: {error}") from error
+    require_same(run(restored, "python"), "the controller acts differently after pickling; check its __getstate__")

@@ -94,9 +94,7 @@ class ControlEnv(gym.Env[Any, Any]):
         self.render_mode = render_mode
         self.metadata = {"render_modes": RENDER_MODES, "render_fps": min(max(round(1 / interface.dt), 1), 50)}
         self.action_space = gym.spaces.Box(-1, 1, (len(interface.inputs),), np.float32)
-        self.observation_space = gym.spaces.Box(
-            -LIMIT, LIMIT, (observation_size(interface, self.memory),), np.float32
-        )
+        self.observation_space = gym.spaces.Box(-LIMIT, LIMIT, (observation_size(interface, self.memory),), np.float32)
         self._running = False
         self._viewer: Any = None
 
@@ -116,14 +114,10 @@ class ControlEnv(gym.Env[Any, Any]):
     def draw(self, rng: np.random.Generator) -> Episode:
         """The next episode."""
         if self.scenario.dropout:
-            raise NNControlError(
-                "an env cannot drop measurements; run that scenario in simulate, with an observer"
-            )
+            raise NNControlError("an env cannot drop measurements; run that scenario in simulate, with an observer")
         return draw_episode(self.plant, self.task, self.scenario, rng, preview=2)
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=None if seed is None else whole(seed, "seed", 0))
         interface = self.interface
         self.episode = self.draw(self.np_random)
@@ -157,13 +151,9 @@ class ControlEnv(gym.Env[Any, Any]):
             u,
             effective,
         ):
-            raise NNControlError(
-                f"the action at step {k} is {action}; give {u.size} finite number(s) in [-1, 1]"
-            )
+            raise NNControlError(f"the action at step {k} is {action}; give {u.size} finite number(s) in [-1, 1]")
         disturbances = episode.disturbances
-        episode.plant.advance(
-            self._params, self._state, effective, disturbances[k if len(disturbances) > 1 else 0]
-        )
+        episode.plant.advance(self._params, self._state, effective, disturbances[k if len(disturbances) > 1 else 0])
         if episode.process_noise.size:
             add_to(self._state, episode.process_noise[k])
         self._k = k + 1
@@ -190,9 +180,7 @@ class ControlEnv(gym.Env[Any, Any]):
     def render(self) -> Any:
         """The episode so far as a strip chart: an RGB array, or a window in ``human`` mode."""
         if self.render_mode is None:
-            raise NNControlError(
-                "this env has no render mode; make it with render_mode='rgb_array' or 'human'"
-            )
+            raise NNControlError("this env has no render mode; make it with render_mode='rgb_array' or 'human'")
         if not hasattr(self, "episode"):
             raise gym.error.ResetNeeded("there is nothing to draw yet; call env.reset()")
         if self._viewer is None:
@@ -240,9 +228,7 @@ def build_env(
 ) -> ControlEnv:
     """An env from a plant's defaults and the keywords of ``gymnasium.make``."""
     plant = plant.with_parameters(**parameters) if parameters else plant
-    task = Task.of(
-        plant.interface, default_reference if reference is None else reference, steps, default_steps
-    )
+    task = Task.of(plant.interface, default_reference if reference is None else reference, steps, default_steps)
     return ControlEnv(plant, task, scenario, memory, render_mode)
 
 

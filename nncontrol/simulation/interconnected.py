@@ -23,9 +23,7 @@ def _finite(values: Array) -> Array:
     return np.where(np.isfinite(values), values, 0.0)
 
 
-def run_interconnected(
-    episode: Episode, law: Law, observer: Filter, preview: int, record: Record
-) -> tuple[int, Law]:
+def run_interconnected(episode: Episode, law: Law, observer: Filter, preview: int, record: Record) -> tuple[int, Law]:
     """Fill ``record``. Returns how the run ended, and the law after its last update.
 
     The update functions write the record. They run once a step and only with settled inputs, and what they
@@ -54,9 +52,7 @@ def run_interconnected(
         if signals[-1]:
             raise _Stop(DIVERGED)
         record.output[k] = y[: record.output.shape[1]]
-        record.measurement[k] = np.where(
-            signals[2 * measured : -1], np.nan, y + signals[measured : 2 * measured]
-        )
+        record.measurement[k] = np.where(signals[2 * measured : -1], np.nan, y + signals[measured : 2 * measured])
         return state + 1
 
     def plant_output(state: Array, signals: Array) -> Array:
@@ -134,16 +130,10 @@ def run_interconnected(
     try:
         check_size(steps, 2 * x0.size)
     except NNControlError as error:
-        raise NNControlError(
-            f"python-control keeps every state of every step: {error}, or another engine"
-        ) from None
+        raise NNControlError(f"python-control keeps every state of every step: {error}, or another engine") from None
 
-    system = ct.interconnect(
-        parts, inplist=labels(" ".join(outside)), outlist=labels("u"), check_unused=False
-    )
-    inputs = np.hstack(
-        [np.broadcast_to(table[:steps], (steps, table.shape[1])) for table in outside.values()]
-    )
+    system = ct.interconnect(parts, inplist=labels(" ".join(outside)), outlist=labels("u"), check_unused=False)
+    inputs = np.hstack([np.broadcast_to(table[:steps], (steps, table.shape[1])) for table in outside.values()])
     time = np.arange(steps) * interface.dt
     try:
         ct.input_output_response(system, time, inputs.T, x0, t_eval=time)

@@ -40,9 +40,7 @@ def to_iosys(thing: Any, env: Any = None) -> ct.NonlinearIOSystem:
     if hasattr(thing, "unwrapped"):
         return plant_system(unwrap(thing).plant)
     interface = getattr(thing, "interface", None) if env is None else unwrap(env).interface
-    part = (
-        thing if isinstance(thing, Observer) else as_controller(thing, interface, env and unwrap(env).memory)
-    )
+    part = thing if isinstance(thing, Observer) else as_controller(thing, interface, env and unwrap(env).memory)
     if interface is None:
         raise NNControlError(f"{part.name} was not built for a plant; call to_iosys(it, env)")
     if part.interface is not None:
@@ -52,16 +50,12 @@ def to_iosys(thing: Any, env: Any = None) -> ct.NonlinearIOSystem:
 
     law = PureLaw(part.start(interface), interface, part.preview)
     references = [
-        f"{name}_ref" + (f"+{j}" if j else "")
-        for j in range(part.preview + 1)
-        for name in interface.outputs.names
+        f"{name}_ref" + (f"+{j}" if j else "") for j in range(part.preview + 1) for name in interface.outputs.names
     ]
     estimates = [f"{name}_hat" for name in getattr(part, "state_names", range(part.states_needed))]
     return block(
         lambda state, signals: law.update(state, signals),
-        lambda state, signals: np.clip(
-            law.command(state, signals), interface.inputs.low, interface.inputs.high
-        ),
+        lambda state, signals: np.clip(law.command(state, signals), interface.inputs.low, interface.inputs.high),
         law.x0,
         interface.dt,
         inputs=[*references, *interface.measurements.names, *estimates],
@@ -73,9 +67,7 @@ def block(update: Any, output: Any, x0: Array, dt: float, **names: Any) -> ct.No
     """A discrete system from ``update(state, inputs)`` and ``output(state, inputs)``, which get float copies."""
 
     def adapted(function: Any) -> Any:
-        return lambda t, state, inputs, params: function(
-            np.array(state, dtype=float), np.array(inputs, dtype=float)
-        )
+        return lambda t, state, inputs, params: function(np.array(state, dtype=float), np.array(inputs, dtype=float))
 
     system = ct.nlsys(adapted(update), adapted(output), dt=dt, **{"states": x0.size, **names})
     system.x0 = x0
@@ -121,9 +113,7 @@ class PureLaw:
         if not self._counts:
             return dataclasses.replace(self._first, state=state.copy())
         if state[0] not in self._copies:
-            raise NNControlError(
-                "a controller that is a Python object can only be stepped onwards from its x0"
-            )
+            raise NNControlError("a controller that is a Python object can only be stepped onwards from its x0")
         return self._copies[state[0]].copy()
 
     def _split(self, signals: Array) -> tuple[Array, Array, Array]:

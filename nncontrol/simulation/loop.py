@@ -184,9 +184,7 @@ def can_compile(episode: Episode, law: Law, observer: Filter) -> bool:
     return all(is_jitted(function) for function in _kernels(episode, law, observer))
 
 
-def run_loop(
-    episode: Episode, law: Law, observer: Filter, preview: int, record: Record, *, compiled: bool
-) -> int:
+def run_loop(episode: Episode, law: Law, observer: Filter, preview: int, record: Record, *, compiled: bool) -> int:
     """Fill ``record`` by the compiled or the Python loop."""
     plant = episode.plant
     interface = plant.interface
@@ -196,5 +194,5 @@ def run_loop(
         np.empty(len(interface.measurements)), np.empty(len(interface.inputs)), record.progress,
     )  # fmt: skip
     tables = (episode.reference, episode.noise, episode.actuator, episode.disturbances, episode.process_noise)
-    loop = _compiled_loop() if compiled else closed_loop
+    loop: Any = _compiled_loop() if compiled else closed_loop
     return int(loop(*_kernels(episode, law, observer), vectors, tables, record.signals, preview))

@@ -57,18 +57,14 @@ def simulate(
     return run_episode(episode, controller, observer, engine)
 
 
-def check_fit(
-    plant: Plant, scenario: Scenario, controller: Controller, observer: Observer | None, engine: str
-) -> None:
+def check_fit(plant: Plant, scenario: Scenario, controller: Controller, observer: Observer | None, engine: str) -> None:
     """Refuse parts that cannot run together."""
     if engine not in ENGINES:
         raise unknown_name("engine", engine, ENGINES)
     if observer is not None and not isinstance(observer, Observer):
         raise NNControlError(f"a {type(observer).__name__} is not an observer; see nc.make_observer")
     if scenario.dropout and observer is None:
-        raise NNControlError(
-            f"scenario {scenario.name!r} drops measurements; give an observer to bridge them"
-        )
+        raise NNControlError(f"scenario {scenario.name!r} drops measurements; give an observer to bridge them")
     for part in (controller, observer):
         if part is not None and part.interface is not None:
             part.interface.require(plant.interface, part.name)
@@ -90,9 +86,7 @@ def run_episode(
     estimate_names = observer.state_names if observer else ()
     compilable = loop.can_compile(episode, law, estimator)
     if engine == "compiled" and not compilable:
-        raise NNControlError(
-            "the plant, controller or observer is plain Python; use engine='auto' or 'python'"
-        )
+        raise NNControlError("the plant, controller or observer is plain Python; use engine='auto' or 'python'")
     if engine == "auto":
         engine = "compiled" if compilable else "python"
 
@@ -104,9 +98,7 @@ def run_episode(
 
             ending, law = run_interconnected(episode, law, estimator, controller.preview, record)
         else:
-            ending = loop.run_loop(
-                episode, law, estimator, controller.preview, record, compiled=engine == "compiled"
-            )
+            ending = loop.run_loop(episode, law, estimator, controller.preview, record, compiled=engine == "compiled")
     except Exception as error:
         if not record.progress[1]:
             raise
@@ -118,7 +110,7 @@ def run_episode(
     run = Run(
         plant.interface,
         episode.reference[:step],
-        *(signal[:step] for signal in record.signals),  # type: ignore[misc, arg-type, call-arg]
+        *(signal[:step] for signal in record.signals),  # type: ignore[misc, arg-type]
         state_names=plant.state_names,
         estimate_names=estimate_names,
         diverged_at=None if ending == loop.FINISHED else step,

@@ -29,18 +29,14 @@ class ResidualAction(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructo
         super().__init__(env)
         self.base, self.authority = as_agent(base, env), positive(authority, "authority")
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
         self.base.reset()
         self._base_action = self.base(observation)
         return observation, info
 
     def step(self, action: Any) -> Any:
-        result = self.env.step(
-            with_residual(self._base_action, np.asarray(action, dtype=float), self.authority)
-        )
+        result = self.env.step(with_residual(self._base_action, np.asarray(action, dtype=float), self.authority))
         self._base_action = self.base(result[0])
         return result
 

@@ -39,16 +39,12 @@ def step_all(
         if fresh[i]:
             copy_leading(limits[2], inputs[i])
         else:
-            apply_action(
-                actions[i], limits, actuator[e], k, queues[i], scaling, observation, inputs[i], effective
-            )
+            apply_action(actions[i], limits, actuator[e], k, queues[i], scaling, observation, inputs[i], effective)
             advance(params[e], state, effective, row(disturbances[e], k))
             add_to(state, row(process_noise[e], k))
             clock[i] = k = k + 1
         measure(params[e], state, trues[i])
-        rewards[i] = read_sensors(
-            trues[i], bounds, noise[e], reference[e], k, scaling, observation, measurements[i]
-        )
+        rewards[i] = read_sensors(trues[i], bounds, noise[e], reference[e], k, scaling, observation, measurements[i])
         copy_leading(reference[e, k], references[i])
 
 
@@ -114,7 +110,7 @@ class ControlVectorEnv(VectorEnv[Any, Any, Any]):
             len(interface.outputs),
         )
         self._clock, self._ended = np.zeros(self.num_envs, np.int64), np.ones(self.num_envs, bool)
-        self._generators: list[np.random.Generator] = []
+        self._generators: list[Any] = []
         self._dt, self._compiled = interface.dt, is_jitted(plant.measure) and is_jitted(plant.advance)
         if not self._compiled and self.single.scenario.parameters:
             raise NNControlError("a Python plant with random parameters needs gymnasium.vector.SyncVectorEnv")
@@ -125,10 +121,8 @@ class ControlVectorEnv(VectorEnv[Any, Any, Any]):
         if np.ndim(seed) == 0:
             seed = [None if seed is None else whole(seed, "seed", 0) + i for i in range(self.num_envs)]
         if len(seed) != self.num_envs:
-            raise NNControlError(
-                f"got {len(seed)} seeds for {self.num_envs} envs; give one number, or one for each"
-            )
-        kept = self._generators or [None] * self.num_envs
+            raise NNControlError(f"got {len(seed)} seeds for {self.num_envs} envs; give one number, or one for each")
+        kept: list[Any] = self._generators or [None] * self.num_envs
         self._generators = [
             np.random.default_rng(old if new is None else new) for old, new in zip(kept, seed, strict=True)
         ]

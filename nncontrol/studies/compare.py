@@ -53,8 +53,7 @@ def sweep(name: str, **choices: Iterable[Any]) -> dict[str, Recipe]:
     ]
     combinations = (dict(zip(choices, values, strict=True)) for values in itertools.product(*lists))
     return {
-        " ".join([name, *(f"{k}={v}" for k, v in options.items())]): Recipe(name, options)
-        for options in combinations
+        " ".join([name, *(f"{k}={v}" for k, v in options.items())]): Recipe(name, options) for options in combinations
     }
 
 
@@ -95,13 +94,8 @@ def compare(
     checkpoint
         A file that keeps each finished run. Repeat the call to resume; runs with other settings are ignored.
     """
-    envs = {
-        label: unwrap(item)
-        for label, item in _labelled(env, "plants", lambda e: unwrap(e).plant.name).items()
-    }
-    entries = _labelled(
-        DEFAULT_CONTROLLERS if controllers is None else controllers, "controllers", _controller_name
-    )
+    envs = {label: unwrap(item) for label, item in _labelled(env, "plants", lambda e: unwrap(e).plant.name).items()}
+    entries = _labelled(DEFAULT_CONTROLLERS if controllers is None else controllers, "controllers", _controller_name)
     cases = (
         [None]
         if scenarios is None
@@ -124,11 +118,10 @@ def compare(
         console = Console(stderr=True)
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         bar = stack.enter_context(
-            Progress(
-                *columns, console=console, transient=True, disable=not (progress and console.is_terminal)
-            )
+            Progress(*columns, console=console, transient=True, disable=not (progress and console.is_terminal))
         )
-        cells, setups = [], {}
+        cells: list[dict[str, Any]] = []
+        setups = {}
         for label, plant_env in bar.track(envs.items(), description="Designing controllers"):
             for cell, setup in _prepare(plant_env, entries, cases, observer, engine):
                 if setup:
@@ -150,9 +143,7 @@ def _controller_name(entry: Any) -> str:
     if isinstance(entry, str):
         return entry
     return str(
-        entry.name
-        if isinstance(entry, Recipe | Controller)
-        else getattr(entry, "__name__", type(entry).__name__)
+        entry.name if isinstance(entry, Recipe | Controller) else getattr(entry, "__name__", type(entry).__name__)
     )
 
 
@@ -163,9 +154,7 @@ def _labelled(items: Any, what: str, name_of: Any) -> dict[str, Any]:
         items = items if isinstance(items, list | tuple) else [items]
         labelled = {name_of(item): item for item in items}
     if len(labelled) < len(items):
-        raise NNControlError(
-            f"two of the {what} have the same name; name them apart, or give a dict with labels"
-        )
+        raise NNControlError(f"two of the {what} have the same name; name them apart, or give a dict with labels")
     if not labelled:
         raise NNControlError(f"no {what} were given")
     return labelled
@@ -187,11 +176,7 @@ def _prepare(env: ControlEnv, entries: dict[str, Any], cases: list[Any], observe
                 made[label] = as_controller(entry, env.interface, env.memory)
                 continue
             tuned = made.get("pid") if entries.get("pid") in ("pid", Recipe("pid")) else None
-            teacher = (
-                {"teacher": tuned}
-                if recipe.name == "predictive-grnn" and isinstance(tuned, Controller)
-                else {}
-            )
+            teacher = {"teacher": tuned} if recipe.name == "predictive-grnn" and isinstance(tuned, Controller) else {}
             made[label] = make_controller(recipe.name, env, **{**teacher, **recipe.options})
         except NotApplicableError as reason:
             made[label] = str(reason)
@@ -257,31 +242,21 @@ def _run(
     frames = []
     for i in setups:
         finished = rows.pop(i)
-        frames.append(
-            pd.DataFrame([finished[seed] for seed in seeds]).assign(**dict(zip(CELL, names[i], strict=True)))
-        )
+        frames.append(pd.DataFrame([finished[seed] for seed in seeds]).assign(**dict(zip(CELL, names[i], strict=True))))
     columns = [*CELL, "seed", "status", "diverged", *METRICS]
-    table = (
-        pd.concat(frames, ignore_index=True)
-        if frames
-        else pd.DataFrame(columns=columns).astype({"diverged": bool})
-    )
+    table = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=columns).astype({"diverged": bool})
     table = table[columns + [name for name in table if name not in columns]]
     return table, {names[i]: trace for i in setups if (trace := traces[i])}
 
 
-def _settings(
-    envs: dict[str, ControlEnv], cells: list[dict[str, Any]], setups: dict[int, Setup]
-) -> dict[str, Any]:
+def _settings(envs: dict[str, ControlEnv], cells: list[dict[str, Any]], setups: dict[int, Setup]) -> dict[str, Any]:
     def text(value: Any) -> str:
         with np.printoptions(threshold=20):
             return " ".join(str(value).split())
 
     def changed(scenario: Scenario) -> dict[str, str]:
         return {
-            k: text(v)
-            for k, v in vars(scenario).items()
-            if text(v) != text(getattr(Scenario(), k)) and k != "name"
+            k: text(v) for k, v in vars(scenario).items() if text(v) != text(getattr(Scenario(), k)) and k != "name"
         }
 
     plants: dict[str, Any] = {}

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import time
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -45,9 +46,7 @@ class Setup:
         except ControllerError as error:
             run, status = error.run, str(error)
         row = {"seed": seed, "status": status, "diverged": run.diverged, **run.metrics()}
-        return row | {
-            f"plant.{name}": episode.plant.parameters()[name] for name in self.scenario.parameters
-        }, run
+        return row | {f"plant.{name}": episode.plant.parameters()[name] for name in self.scenario.parameters}, run
 
 
 @dataclass(frozen=True)
@@ -81,12 +80,8 @@ def _work_on(payload: bytes) -> Result:
 
 
 def _thinned(run: Run) -> Run:
-    stride = (
-        len(run.output) // TRACE_STEPS | 1
-    )  # odd, so that an oscillation from sample to sample still shows
-    signals = {
-        name: value[::stride].copy() for name, value in vars(run).items() if isinstance(value, np.ndarray)
-    }
+    stride = len(run.output) // TRACE_STEPS | 1  # odd, so that an oscillation from sample to sample still shows
+    signals = {name: value[::stride].copy() for name, value in vars(run).items() if isinstance(value, np.ndarray)}
     interface = dataclasses.replace(run.interface, dt=run.interface.dt * stride)
     return dataclasses.replace(run, **signals, interface=interface, controller=None)  # type: ignore[arg-type]
 
@@ -120,7 +115,10 @@ class Runner:
 
             # Plain pickles, because joblib would hand large arrays over as read-only memory maps.
             pool = Parallel(self.n_jobs, return_as="generator_unordered")
-            yield from pool(delayed(_work_on)(cloudpickle.dumps(job)) for job in waiting)
+            with warnings.catch_warnings():
+                # joblib replaces a worker that has grown, as one does by importing torch. No job is lost.
+                warnings.filterwarnings("ignore", "A worker stopped while some jobs")
+                yield from pool(delayed(_work_on)(cloudpickle.dumps(job)) for job in waiting)
 
     def _on_cluster(self, waiting: Iterator[Job]) -> Iterator[Result]:
         from distributed import as_completed
