@@ -42,6 +42,8 @@ class Plant(ABC):
         The states that one number for process noise applies to. By default, all named ones.
     delay
         Dead time, in whole samples, between the controller and ``advance``.
+    default_steps
+        The length of a run in ``make_env``, unless one is given.
     """
 
     measure: Kernel
@@ -50,6 +52,7 @@ class Plant(ABC):
     disturbance_names: tuple[str, ...] = ()
     noisy_states: tuple[str, ...] | None = None
     delay: int = 0
+    default_steps: int = 1000
 
     @property
     def name(self) -> str:

@@ -23,7 +23,7 @@ from nncontrol.core.jit import kernel
 from nncontrol.core.protocols import Plant
 from nncontrol.plants.episode import Episode, actuate, add_to, draw_episode, row, within
 from nncontrol.plants.scenario import Scenario, get_scenario
-from nncontrol.plants.task import DEFAULT_STEPS, Task
+from nncontrol.plants.task import Task
 
 RENDER_MODES = ["rgb_array", "human"]
 
@@ -265,7 +265,7 @@ def make_env(
     x0, u0
         The initial state (zero), and the input before the run (the allowed value nearest zero).
     steps
-        The run's length; 1,000 by default.
+        The run's length; by default 1,000, or more for a slow fitted model.
     delay
         Dead time at the input, in seconds. For a continuous system it may end within a sample.
     bound
@@ -293,10 +293,10 @@ def make_env(
 
         plant = wrap_system(system, input_range, output_range, dt, x0, u0, delay, bound)
     if reference is None:
-        reference = plant.default_reference(DEFAULT_STEPS if steps is None else whole(steps, "steps", 2))
+        reference = plant.default_reference(plant.default_steps if steps is None else whole(steps, "steps", 2))
     settings = {
         "plant": plant,
-        "task": Task.of(plant.interface, reference, steps),
+        "task": Task.of(plant.interface, reference, steps, plant.default_steps),
         "scenario": scenario,
         "memory": memory,
     }
