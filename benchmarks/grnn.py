@@ -112,9 +112,7 @@ print(status("VmHWM") - before)
         ("nncontrol", ours, 100_000),
         ("pyGRNN", peer, 10_000),
     ):
-        run = subprocess.run(
-            [sys.executable, "-c", script.format(make, rows)], capture_output=True, check=True
-        )
+        run = subprocess.run([sys.executable, "-c", script.format(make, rows)], capture_output=True, check=True)
         row(name, f"{rows:,}", f"{float(run.stdout):.1f}")
 
 

@@ -115,3 +115,11 @@ def test_degenerate_networks_can_be_shrunk(X):
     model = GRNN(local_linear=True).fit(X, np.full(len(X), 7))
     for reduction in (shrink_by_growth(model), shrink_by_kmeans(model, 5), shrink_by_pca(model)):
         assert reduction.after.predict([[0, 0]]) == pytest.approx(7)
+
+
+def test_outdated_units_are_forgotten_even_where_sigma_reaches_no_neighbour():
+    X = np.random.default_rng(0).uniform(-1, 1, (1200, 6))
+    model = GRNN(0.05, max_units=200).partial_fit(X[:400], np.zeros(400)).partial_fit(X[400:], np.ones(800))
+    assert model.targets_.mean() > 0.97
+    model = GRNN(0.05, max_units=200).partial_fit(X[:400], np.zeros(400)).partial_fit(X[400:] + 9, np.ones(800))
+    assert 0.15 < model.targets_.mean() < 0.85  # an abandoned region and a new one both keep units

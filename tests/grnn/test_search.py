@@ -96,14 +96,10 @@ def test_a_large_table_is_scored_on_a_sample(monkeypatch):
 def test_the_gradient_matches_finite_differences(local_linear, metric):
     X, y = sample(50, 3)
     X[1] = X[0]
-    model = GRNN(1, local_linear, metric=metric, ridge=0.5).fit(
-        X, np.c_[y, X[:, 2] ** 2], np.linspace(2, 1, 50)
-    )
+    model = GRNN(1, local_linear, metric=metric, ridge=0.5).fit(X, np.c_[y, X[:, 2] ** 2], np.linspace(2, 1, 50))
     rows, lengths = left_out(model), np.array([0.4, 0.7, 1.5])
     errors = [[rows.error(lengths * np.exp(s * d), model.ridge_) for s in (1, -1)] for d in 1e-6 * np.eye(3)]
-    assert_allclose(
-        rows.error_and_gradient(lengths, model.ridge_)[1], np.dot(errors, [1, -1]) / 2e-6, atol=1e-7
-    )
+    assert_allclose(rows.error_and_gradient(lengths, model.ridge_)[1], np.dot(errors, [1, -1]) / 2e-6, atol=1e-7)
 
 
 @pytest.mark.parametrize("local_linear", [False, True])

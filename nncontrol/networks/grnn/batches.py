@@ -13,6 +13,7 @@ from nncontrol.core.jit import kernel
 from nncontrol.networks.grnn.kernels import (
     INVERSE,
     MANHATTAN,
+    NO_UNIT,
     RIDGE,
     SLOPES,
     UNITS,
@@ -47,13 +48,11 @@ def share_rows(task: Callable[..., None], packed: Array, *rows: np.ndarray, n_jo
 def predict_rows(packed: Array, queries: Array, out: Array) -> None:
     prior, h, plane = workspace(packed)
     for i in range(len(queries)):
-        estimate(packed, queries[i], np.int64(-1), 0.0, prior, h, plane, out[i])
+        estimate(packed, queries[i], NO_UNIT, 0.0, prior, h, plane, out[i])
 
 
 @kernel(nogil=True)
-def leave_out_rows(
-    packed: Array, queries: Array, units: Indices, kept: Array, priors: Array, out: Array
-) -> None:
+def leave_out_rows(packed: Array, queries: Array, units: Indices, kept: Array, priors: Array, out: Array) -> None:
     _, h, plane = workspace(packed)
     for i in range(len(queries)):
         estimate(packed, queries[i], units[i], kept[i], priors[i], h, plane, out[i])
@@ -64,7 +63,7 @@ def concentration_rows(packed: Array, queries: Array, out: Array, concentration:
     """Predictions, and Σh²: one over the number of units that took part."""
     prior, h, plane = workspace(packed)
     for i in range(len(queries)):
-        estimate(packed, queries[i], np.int64(-1), 0.0, prior, h, plane, out[i])
+        estimate(packed, queries[i], NO_UNIT, 0.0, prior, h, plane, out[i])
         scale_to_unit_sum(h)
         concentration[i] = dot(h, h)
 
@@ -116,7 +115,7 @@ def jacobian_rows(packed: Array, queries: Array, out: Array) -> None:
     scratch, value, pull = np.empty((2, len(h))), np.empty(outputs), np.zeros(outputs)
     for i in range(len(queries)):
         x = queries[i]
-        estimate(packed, x, np.int64(-1), 0.0, prior, h, plane, value)
+        estimate(packed, x, NO_UNIT, 0.0, prior, h, plane, value)
         anchor = strongest(h)
         for output in range(outputs):
             pull[output] = 1.0

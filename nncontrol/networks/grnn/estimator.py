@@ -112,8 +112,9 @@ class GRNN(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """Learn from more samples, in order, in bounded memory.
 
         Each sample multiplies the weight of every unit by 1 − forgetting · exp(−D/2σ²), so that old knowledge
-        fades only where there is new. In a full network it replaces the lightest unit. Unless σ is given, it
-        is searched for again whenever the number of samples has doubled or risen by ``max_units``.
+        fades only where there is new. Where units are sparse, this σ is widened to reach about twenty. In a
+        full network the sample replaces the lightest unit. Unless σ is given, it is searched for again
+        whenever the number of samples has doubled or risen by ``max_units``.
         """
         max_units = whole(self.max_units, "max_units")
         forgetting = positive(self.forgetting, "forgetting", or_zero=True)
@@ -262,9 +263,7 @@ class GRNN(MultiOutputMixin, RegressorMixin, BaseEstimator):
         X, y = as_floats(X, "X"), as_floats(y, "y")
         weights = np.ones(len(y)) if sample_weight is None else as_floats(sample_weight, "sample_weight")
         if weights.shape != (len(y),):
-            raise NNControlError(
-                f"sample_weight has shape {weights.shape}; give one for each of {len(y)} rows"
-            )
+            raise NNControlError(f"sample_weight has shape {weights.shape}; give one for each of {len(y)} rows")
         if (weights < 0).any() or not weights.any():
             raise NNControlError("sample_weight is negative or all zero; give weights ≥ 0, some above zero")
         return X[weights > 0], y[weights > 0], weights[weights > 0]

@@ -26,6 +26,7 @@ from nncontrol.networks.grnn.vectors import (
 
 FEATURES, OUTPUTS, UNITS, CAPACITY, MANHATTAN, RIDGE, PROJECTED_INPUTS, HEADER = range(8)
 INVERSE, LOW, HIGH, ORIGIN, SLOPES = range(5)
+NO_UNIT = np.int64(-1)  # a literal −1 would compile `estimate` a second time
 
 
 @kernel
@@ -138,7 +139,14 @@ def workspace(packed: Array) -> tuple[Array, Array, Array]:
 
 @kernel
 def estimate(
-    packed: Array, x: Array, unit: int, kept: float, prior: Array, h: Array, plane: Array, out: Array
+    packed: Array,
+    x: Array,
+    unit: int | np.int64,
+    kept: float,
+    prior: Array,
+    h: Array,
+    plane: Array,
+    out: Array,
 ) -> None:
     """Predict from the first ``len(h)`` units, leaving a multiple of their activations in ``h``.
 
@@ -182,4 +190,4 @@ def predict_packed(packed: Array, x: Array, out: Array) -> None:
         for i in range(inputs):
             point[f] += packed[start + (f + 1) * inputs + i] * (x[i] - packed[start + i])
     prior, h, plane = workspace(packed)
-    estimate(packed, point, np.int64(-1), 0.0, prior, h, plane, out)
+    estimate(packed, point, NO_UNIT, 0.0, prior, h, plane, out)

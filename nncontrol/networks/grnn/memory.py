@@ -6,9 +6,11 @@ import numpy as np
 
 from nncontrol.core.arrays import Array
 from nncontrol.core.jit import kernel
-from nncontrol.networks.grnn.kernels import MANHATTAN, distances, estimate, unpack, workspace
+from nncontrol.networks.grnn.kernels import MANHATTAN, NO_UNIT, distances, estimate, unpack, workspace
 from nncontrol.networks.grnn.network import Network
 from nncontrol.networks.grnn.vectors import decay, smallest
+
+_NEIGHBOURS, _REACH = 20, 4.0  # a sample fades at least this many units as if they were within this D
 
 
 def absorb(network: Network, new: Network, capacity: int, forgetting: float) -> Network:
@@ -25,18 +27,34 @@ def absorb(network: Network, new: Network, capacity: int, forgetting: float) -> 
     return replace(joined.take(order[by_age]), weights=joined.weights[by_age])
 
 
+@kernel
+def _ranked(values: Array, rank: int) -> float:
+    """The ``rank``-th smallest value. `np.partition` is slow to compile."""
+    least = np.full(rank, np.inf)
+    for value in values:
+        if value < least[-1]:
+            at = rank - 1
+            while at and least[at - 1] > value:
+                least[at] = least[at - 1]
+                at -= 1
+            least[at] = value
+    return least[-1]
+
+
 @kernel(nogil=True)
-def _absorb(
-    packed: Array, weights: Array, order: np.ndarray, count: int, capacity: int, forgetting: float
-) -> int:
+def _absorb(packed: Array, weights: Array, order: np.ndarray, count: int, capacity: int, forgetting: float) -> int:
     frame, table = unpack(packed)
     x, scratch = np.empty(frame.shape[1]), np.empty(len(weights))
     for new in range(count, len(weights)):
         for f in range(len(x)):
             x[f] = table[f, new]
         distances(frame, table, packed[MANHATTAN] > 0, x, scratch[:count])
+        # Where units are sparse, σ alone would reach none of them, and outdated ones would stay for ever.
+        # The nearest unit bounds the reach, so that the first few in a new region do not fade an old one.
+        reach = min(_ranked(scratch[:count], _NEIGHBOURS), 10 * smallest(scratch[:count]))
+        widen = _REACH / max(reach, _REACH) if count >= _NEIGHBOURS else 1.0
         for j in range(count):
-            weights[j] = max(weights[j] * (1 - forgetting * decay(scratch[j])), 1e-300)
+            weights[j] = max(weights[j] * (1 - forgetting * decay(widen * scratch[j])), 1e-300)
         slot = count
         if count < capacity:
             count += 1
@@ -65,7 +83,7 @@ def _grow(packed: Array, centres: Array, targets: Array, tolerance: Array, keep:
     predicted = np.empty(len(tolerance))
     keep[0], count = True, 1
     for new in range(1, len(centres)):
-        estimate(packed, centres[new], np.int64(-1), 0.0, prior, h[:count], plane, predicted)
+        estimate(packed, centres[new], NO_UNIT, 0.0, prior, h[:count], plane, predicted)
         for output in range(len(tolerance)):
             keep[new] |= abs(predicted[output] - targets[new, output]) > tolerance[output]
         if keep[new]:

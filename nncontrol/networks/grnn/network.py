@@ -53,9 +53,7 @@ class Network:
 
     def take(self, units: np.ndarray) -> "Network":
         """The same network with only these units."""
-        return replace(
-            self, centres=self.centres[units], targets=self.targets[units], weights=self.weights[units]
-        )
+        return replace(self, centres=self.centres[units], targets=self.targets[units], weights=self.weights[units])
 
     def with_trend(self) -> "Network":
         """With the slopes of the least-squares plane through all units, if the network is local-linear."""

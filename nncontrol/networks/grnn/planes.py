@@ -96,6 +96,4 @@ def fit_plane(
         lever[features + output] = 0.0
         for f in range(features):
             if inverse[f]:
-                lever[features + output] -= (
-                    ridge * lever[f] * (plane[output, f] - prior[output, f] / inverse[f])
-                )
+                lever[features + output] -= ridge * lever[f] * (plane[output, f] - prior[output, f] / inverse[f])

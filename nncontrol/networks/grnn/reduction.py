@@ -39,9 +39,7 @@ class Reduction:
     def report(self, X_test: Any = None, y_test: Any = None) -> pd.DataFrame:
         """Size and mean squared error, before and after. ``size`` counts the numbers that a network holds."""
         rows = {}
-        for name, model, error in zip(
-            ("before", "after"), (self.before, self.after), self.train_mse, strict=True
-        ):
+        for name, model, error in zip(("before", "after"), (self.before, self.after), self.train_mse, strict=True):
             units, features = model.centres_.shape
             size = model.centres_.size + model.targets_.size + model.weights_.size
             size += 0 if model.projection_ is None else model.projection_.size
@@ -51,9 +49,7 @@ class Reduction:
                     raise NNControlError("a test error needs both X_test and y_test")
                 predicted, true = as_signal(model.predict(X_test), "ŷ"), as_signal(y_test, "y_test")
                 if true.shape != predicted.shape:
-                    raise NNControlError(
-                        f"y_test has shape {true.shape}; give {predicted.shape}, as X_test needs"
-                    )
+                    raise NNControlError(f"y_test has shape {true.shape}; give {predicted.shape}, as X_test needs")
                 rows[name]["test_mse"] = float(np.mean((predicted - true) ** 2))
         return pd.DataFrame.from_dict(rows, orient="index")
 
@@ -75,9 +71,7 @@ def shrink_by_growth(model: GRNN, tolerance: Any = None) -> Reduction:
             tolerance = np.maximum(tolerance, np.sqrt(errors))
     tolerance = per_channel(tolerance, tuple(f"y{i}" for i in range(len(full.slopes))), "tolerance")
     if (tolerance < 0).any():
-        raise NNControlError(
-            f"tolerance is the largest error to overlook, so it must be ≥ 0; got {tolerance}"
-        )
+        raise NNControlError(f"tolerance is the largest error to overlook, so it must be ≥ 0; got {tolerance}")
     keep = grown(full, tolerance)
 
     def build(network: Network, rows: np.ndarray) -> Network:
@@ -95,7 +89,7 @@ def shrink_by_kmeans(model: GRNN, units: int) -> Reduction:
 
     def build(network: Network, rows: np.ndarray) -> Network:
         part, (_, first, cluster) = network.take(rows), np.unique(labels[rows], True, True)
-        weights = np.bincount(cluster, part.weights)
+        weights = np.bincount(cluster, part.weights).astype(float)
 
         def means(columns: Array) -> Array:
             offsets = (columns - columns[first][cluster]) * (part.weights / weights[cluster])[:, None]
@@ -114,9 +108,7 @@ def shrink_by_pca(model: GRNN, components: float = 0.95) -> Reduction:
     full = _network_of(model)
     features = len(full.lengths)
     inverse, length = _metric(full)
-    points = (
-        centred(full.centres, full.weights) * inverse * np.sqrt(full.weights / full.weights.sum())[:, None]
-    )
+    points = centred(full.centres, full.weights) * inverse * np.sqrt(full.weights / full.weights.sum())[:, None]
     variances, directions = np.linalg.eigh(points.T @ points)
     if positive(components, "components") < 1:
         explained = np.cumsum(variances[::-1])
@@ -183,9 +175,7 @@ def _finish(model: GRNN, full: Network, small: Network, samples: Array) -> Reduc
     """``samples`` are the full network's centres as the small one sees them."""
     rows = scored_rows(len(samples), len(samples), _rng(model))
     errors = [
-        np.average(
-            (network.predict(queries[rows]) - full.targets[rows]) ** 2, axis=0, weights=full.weights[rows]
-        )
+        np.average((network.predict(queries[rows]) - full.targets[rows]) ** 2, axis=0, weights=full.weights[rows])
         for network, queries in ((full, full.centres), (small, samples))
     ]
     after = deepcopy(model)

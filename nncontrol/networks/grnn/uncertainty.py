@@ -35,7 +35,9 @@ def predictive_std(network: Network, queries: Array) -> Array:
     variance = local ** (1 - doubt) * (left_out.shares @ squares) ** doubt
 
     scale = scales(distinct.centres, distinct.weights)
-    usual_gap = max(np.quantile(nearest(distinct, left_out.queries, scale, rank=2), 0.99), 1e-12)
+    gaps = nearest(distinct, left_out.queries, scale, rank=2)
+    # A query within a bandwidth of a sample is not far, however closely the samples lie.
+    usual_gap = max(np.quantile(gaps, 0.99), np.clip((network.lengths / scale).min(), 1e-12, 0.25))
     excess = np.clip(nearest(distinct, queries, scale) / usual_gap - 1, 0, 100)
     overall = distinct.weights @ centred(distinct.targets, distinct.weights) ** 2 / distinct.weights.sum()
     return np.sqrt(variance - np.expm1(-0.5 * (excess / 3) ** 2)[:, None] * overall)

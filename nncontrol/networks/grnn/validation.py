@@ -97,9 +97,7 @@ def folds_error(
     """The weighted mean squared error on each part's rows, of a network built from all the other rows."""
     rows, held = np.arange(len(network.weights)), np.concatenate(parts)
     scored = held[scored_rows(len(held), len(rows), rng)]
-    folds = [
-        (build(network, np.delete(rows, part)), network.take(np.intersect1d(part, scored))) for part in parts
-    ]
+    folds = [(build(network, np.delete(rows, part)), network.take(np.intersect1d(part, scored))) for part in parts]
 
     def error(lengths: Array, ridge: float) -> float:
         total = 0.0
@@ -114,8 +112,6 @@ def folds_error(
 def split_error(network: Network, method: str, folds: int, rng: np.random.Generator) -> Error:
     """The error by ``"holdout"`` of a random 30% of the rows, or by ``"kfold"``."""
     order = rng.permutation(len(network.weights))
-    if method == "holdout":
-        parts = [order[: round(0.3 * len(order))]]
-    else:
-        parts = np.array_split(order, min(folds, len(order)))
+    holdout = order[: round(0.3 * len(order))]
+    parts = [holdout] if method == "holdout" else np.array_split(order, min(folds, len(order)))
     return folds_error(network, parts, lambda whole, rows: whole.take(rows).with_trend(), rng)

@@ -15,7 +15,7 @@ ANY_ORDER = {"contract", "reassoc"}
 TILE = 512  # units handled together, so that their partial sums stay in the fastest cache
 
 _HALVINGS = 0.5 / log(2)
-_EXP2 = tuple(Chebyshev.interpolate(np.exp2, 9, (-0.5, 0.5)).convert(kind=Polynomial).coef)
+_EXP2 = tuple(Chebyshev.interpolate(np.exp2, 9, (-0.5, 0.5)).convert(kind=Polynomial).coef.astype(float))
 _ROUNDER = 1.5 * 2.0**52 + 1023  # adding it leaves the nearest integer, as an exponent, in the lowest bits
 _NEGLIGIBLE = 600.0  # e^-300 counts as zero, which keeps slow subnormal numbers out of later products
 
@@ -31,7 +31,7 @@ def decay(distance: float) -> float:
     series = (c[8] + c[9] * r) * r2 + (c[6] + c[7] * r)
     series = ((series * r2 + (c[4] + c[5] * r)) * r2 + (c[2] + c[3] * r)) * r2 + (c[0] + c[1] * r)
     whole_part = np.int64(np.float64(rounded).view(np.int64) << 52).view(np.float64)
-    return 0.0 if distance > _NEGLIGIBLE else series * whole_part
+    return 0.0 if distance > _NEGLIGIBLE else float(series * whole_part)
 
 
 @kernel(fastmath=ANY_ORDER)
