@@ -62,11 +62,18 @@ def _adaptive_grnn(env: ControlEnv, gain_sign: Any, **options: Any) -> Controlle
     return _adaptive(AdaptiveGRNN, env, gain_sign, options)
 
 
+def _lqr(env: ControlEnv, gain_sign: Any, **options: Any) -> Controller:
+    from nncontrol.design.lqr import design_lqr
+
+    return design_lqr(env, **_accept(design_lqr, options, "lqr"))
+
+
 CONTROLLERS: dict[str, tuple[Callable[..., Controller], str]] = {
     "pid": (_pid, "a PID tuned on the plant's linearisations"),
     "predictive-grnn": (_predictive_grnn, "a GRNN taught by another controller, by default that PID"),
     "adaptive-estimator": (_adaptive_estimator, "learns the plant's dynamics online, and cancels them"),
     "adaptive-grnn": (_adaptive_grnn, "learns the input online"),
+    "lqr": (_lqr, "state feedback with integral action; it needs an observer"),
 }
 DEFAULT_CONTROLLERS = ("pid", "predictive-grnn", "adaptive-estimator", "adaptive-grnn")
 

@@ -124,9 +124,7 @@ class BSNN(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _basis(self, X: Array) -> Basis:
         features, degree = X.shape[1], whole(self.degree, "degree", 0)
         if degree > MAX_DEGREE:
-            raise NNControlError(
-                f"degree {degree} would lose its digits to rounding; give at most {MAX_DEGREE}"
-            )
+            raise NNControlError(f"degree {degree} would lose its digits to rounding; give at most {MAX_DEGREE}")
         low, high = span_of(X) if self.domain is None else _ends(self.domain, features)
         given: Any = [self.knots] * features if np.isscalar(self.knots) else self.knots
         if len(given) != features:
@@ -152,11 +150,7 @@ class BSNN(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
 def _ends(domain: Any, features: int) -> tuple[Array, Array]:
     ends = [as_floats(end, "domain") for end in domain]
-    if (
-        len(ends) != 2
-        or any(end.shape not in ((), (features,)) for end in ends)
-        or (ends[0] >= ends[1]).any()
-    ):
+    if len(ends) != 2 or any(end.shape not in ((), (features,)) for end in ends) or (ends[0] >= ends[1]).any():
         raise NNControlError(f"domain must be (low, high) with low < high, each 1 or {features} numbers")
     return np.full(features, ends[0]), np.full(features, ends[1])
 
@@ -167,9 +161,7 @@ def _knots(given: Any, low: float, high: float) -> Array:
         return np.linspace(low, high, count + 2)
     inner = as_floats(given, "knots")
     if inner.ndim != 1 or (np.diff(inner) < 0).any() or (inner <= low).any() or (inner >= high).any():
-        raise NNControlError(
-            f"inner knots must rise and lie strictly between {low:g} and {high:g}, the domain"
-        )
+        raise NNControlError(f"inner knots must rise and lie strictly between {low:g} and {high:g}, the domain")
     return np.r_[low, inner, high]
 
 

@@ -74,6 +74,11 @@ def check_fit(plant: Plant, scenario: Scenario, controller: Controller, observer
             f"{controller.name} feeds back {controller.states_needed} states but is given {estimated}; "
             "pass the observer that it was designed for as observer="
         )
+    if observer and (wanted := getattr(controller, "state_names", None)) not in (None, observer.state_names):
+        raise NNControlError(
+            f"{controller.name} feeds back {', '.join(wanted)} but the observer estimates "
+            f"{', '.join(observer.state_names)}; use an observer of the plant's own states, with their names"
+        )
 
 
 def run_episode(

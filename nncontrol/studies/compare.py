@@ -182,12 +182,15 @@ def _prepare(env: ControlEnv, entries: dict[str, Any], cases: list[Any], observe
             made[label] = str(reason)
 
     for scenario in scenarios:
-        watcher = observer
+        watcher, usable = observer, made
         if isinstance(observer, str):
             from nncontrol.design.observers import make_observer
 
-            watcher = make_observer(observer, env, scenario=scenario)
-        for label, controller in made.items():
+            try:
+                watcher = make_observer(observer, env, scenario=scenario)
+            except NotApplicableError as reason:
+                usable = dict.fromkeys(made, str(reason))
+        for label, controller in usable.items():
             cell = {
                 "scenario": scenario.name,
                 "controller": label,

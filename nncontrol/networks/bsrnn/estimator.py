@@ -68,7 +68,8 @@ class BSRNN(BaseEstimator):
     lags_, input_lags_, knots_, pairwise_, penalty_
         The structure used. ``knots_`` is None where a linear f did as well as splines.
     held_out_error_ : float or None
-        The RMS error on the held-out data before it joined the training, in standard deviations.
+        The RMS error on the held-out data before it joined the training, as a share of the signals'
+        deviation or, in series-parallel mode, of their change in a step.
     history_ : History or None
         E and η, with a ``training``.
     process_covariance_, measurement_covariance_, state_mean_, state_covariance_ : array
@@ -120,9 +121,7 @@ class BSRNN(BaseEstimator):
         model_one = self._is_model_one(measured is not None)
         channels = [y for _, y in recordings] if model_one else measured
         count = whole(self.hidden, "hidden") if channels is None else channels[0].shape[1]
-        candidates = self._candidates(
-            count, recordings[0][0].shape[1], model_one, [len(u) for u, _ in recordings]
-        )
+        candidates = self._candidates(count, recordings[0][0].shape[1], model_one, [len(u) for u, _ in recordings])
         known = self._known_map(len(state_taps(candidates[0])), recordings[0][1].shape[1])
         task = Task(recordings, channels, known, self.mode == "parallel", model_one)
 
@@ -167,9 +166,7 @@ class BSRNN(BaseEstimator):
         y0 = self._signal(y0, "y0")[: len(u)]
         if self.coordinates_ == "outputs":
             if len(y0) < min(depth, len(u)):
-                raise NNControlError(
-                    f"y0 has {len(y0)} rows but the model looks back {depth}; give that many"
-                )
+                raise NNControlError(f"y0 has {len(y0)} rows but the model looks back {depth}; give that many")
             first = max(len(y0) - depth, 0)
             return stack(lags, np.vstack([y0[:first], system.dynamics.simulate(u[first:], y0[first:])]))
         first = max(len(y0) - START_WINDOW, 0)
@@ -182,9 +179,7 @@ class BSRNN(BaseEstimator):
         system, u = self._fitted(), self._signal(u, "u")
         name, given = ("y", y) if self.coordinates_ == "outputs" else ("states", states)
         if given is None:
-            raise NNControlError(
-                f"this model predicts from measured {name}; give them, or use nc.BSRNNObserver"
-            )
+            raise NNControlError(f"this model predicts from measured {name}; give them, or use nc.BSRNNObserver")
         measured, lags = as_signal(given, name), system.dynamics.lags
         if measured.shape != (len(u), len(lags.outputs)):
             raise NNControlError(f"{name} has shape {measured.shape}; give {(len(u), len(lags.outputs))}")
@@ -201,9 +196,7 @@ class BSRNN(BaseEstimator):
         signal = as_signal(value, name)
         columns = len(self.input_lags_ if name == "u" else self.measurement_covariance_)
         if signal.shape[1] != columns or not len(signal):
-            raise NNControlError(
-                f"{name} has shape {signal.shape}; give one row a step and {columns} columns"
-            )
+            raise NNControlError(f"{name} has shape {signal.shape}; give one row a step and {columns} columns")
         return signal
 
     def _first_rows(self, x0: Any) -> Array:
@@ -239,17 +232,13 @@ class BSRNN(BaseEstimator):
         for order in range(1, MOST_LAGS + 1) if free else [1 if self.lags is None else self.lags]:
             own = channel_counts(order, channels, "lags", 1, MAX_REGRESSORS)
             wanted = (max(own) if model_one else 1) if self.input_lags is None else self.input_lags
-            found.append(
-                Lags.of(own, channel_counts(wanted, inputs, "input_lags", 0, MAX_REGRESSORS), dead_time)
-            )
+            found.append(Lags.of(own, channel_counts(wanted, inputs, "input_lags", 0, MAX_REGRESSORS), dead_time))
 
         def enough(lags: Lags) -> bool:
             return min(steps) >= 2 * lags.depth + 4 and sum(steps) >= 4 * len(lags.taps) + 8
 
         if len(found[0].taps) > MAX_REGRESSORS:
-            raise NNControlError(
-                f"{len(found[0].taps)} lagged values exceed {MAX_REGRESSORS}; use fewer lags"
-            )
+            raise NNControlError(f"{len(found[0].taps)} lagged values exceed {MAX_REGRESSORS}; use fewer lags")
         if not enough(found[0]):
             raise NNControlError(
                 f"too few rows: the shortest recording has {min(steps)} and all have {sum(steps)}, but these "
@@ -272,9 +261,7 @@ class BSRNN(BaseEstimator):
             matrix = np.atleast_2d(as_floats(self.output_map, "output_map"))
             known, shape = SplineMap.affine(matrix), matrix.shape
         if shape != (outputs, size):
-            raise NNControlError(
-                f"output_map takes {shape[1]} states to {shape[0]} outputs; give {size} to {outputs}"
-            )
+            raise NNControlError(f"output_map takes {shape[1]} states to {shape[0]} outputs; give {size} to {outputs}")
         return known
 
     def _keep(self, task: Task, trained: Trained, knots: int | None) -> None:
@@ -290,17 +277,13 @@ class BSRNN(BaseEstimator):
             self.coordinates_ = "outputs" if task.model_one else "measured"
         else:
             # A known map leaves free any direction of the state that it does not show.
-            shown = task.known and np.linalg.matrix_rank(
-                steady_slope(task.known, lags, self.state_mean_), rtol=1e-6
-            )
+            shown = task.known and np.linalg.matrix_rank(steady_slope(task.known, lags, self.state_mean_), rtol=1e-6)
             self.coordinates_ = "output map" if shown == len(lags.outputs) else "arbitrary"
         self.process_covariance_, self.measurement_covariance_ = noise_covariances(
             system, task.recordings, trained.channels, self.coordinates_
         )
         self.lags_, self.input_lags_ = tuple(map(len, lags.outputs)), tuple(map(len, lags.inputs))
         self.knots_, self.pairwise_, self.penalty_ = (
-            (knots, False, 0.0)
-            if choice is None
-            else (choice.shape.knots, choice.shape.pairwise, choice.penalty)
+            (knots, False, 0.0) if choice is None else (choice.shape.knots, choice.shape.pairwise, choice.penalty)
         )
         self.system_, self.history_, self.held_out_error_ = system, trained.history, trained.error

@@ -96,9 +96,7 @@ class HiddenLearner:
         if parts and problem.joint and isinstance(readout, SplineMap):
             parts.append(splines.penalty_matrix(readout.basis, self.scale))
         matrix = penalty * linalg.block_diag(*parts) if parts else None
-        system = problem.at(
-            splines.levenberg_marquardt(problem, problem.weights, matrix, **effort(final)).weights
-        )
+        system = problem.at(splines.levenberg_marquardt(problem, problem.weights, matrix, **effort(final)).weights)
         starts = [
             system.fit_start(u[:START_WINDOW], y[:START_WINDOW], start)
             for (u, y), start in zip(self.training, model.starts, strict=True)
@@ -107,7 +105,7 @@ class HiddenLearner:
 
     def error(self, model: Started) -> float:
         runs = [model.system.outputs(x) for x in self.channels(model)]
-        return held_out_error([y for _, y in self.recordings], runs)
+        return held_out_error([y for _, y in self.recordings], runs, self.scale)
 
     def channels(self, model: Started) -> list[Array]:
         """The hidden channels in a free run over each recording."""
@@ -145,9 +143,7 @@ class HiddenLearner:
 
     def _from_channels(self, channels: list[Array], exact: Started | None = None) -> Started:
         """Linear maps over the range of these runs: fitted to them, or equal to those of ``exact``."""
-        points, targets = self.lags.table(
-            [(u, x) for (u, _), x in zip(self.recordings, channels, strict=True)]
-        )
+        points, targets = self.lags.table([(u, x) for (u, _), x in zip(self.recordings, channels, strict=True)])
         dynamics = splines.fit_map(Basis(*span_of(points)), points, targets)
         readout = self.known
         if readout is None:

@@ -38,9 +38,7 @@ def noise_covariances(
             residuals, responses = misfit, _free_run_responses(system, slopes, channels)
         variances = _match(residuals, responses)
         process, measurement = np.diag(variances[:count]), np.diag(variances[count:])
-    return process + FLOOR * np.diag(spread(channels) ** 2), measurement + FLOOR * np.diag(
-        spread(outputs) ** 2
-    )
+    return process + FLOOR * np.diag(spread(channels) ** 2), measurement + FLOOR * np.diag(spread(outputs) ** 2)
 
 
 def _autocovariance(residuals: Sequence[Array], lag: int) -> Array:

@@ -25,9 +25,7 @@ class TensorTraining:
     knots: int
     rule: GradientDescent
 
-    def dynamics(
-        self, lags: Lags, recordings: Sequence[Recording], parallel: bool
-    ) -> tuple[Recurrence, History]:
+    def dynamics(self, lags: Lags, recordings: Sequence[Recording], parallel: bool) -> tuple[Recurrence, History]:
         """Learn a recurrence of measured signals, from zero weights."""
         points, targets = lags.table(recordings)
         basis = self._basis(*span_of(points))
@@ -46,9 +44,7 @@ class TensorTraining:
         basis = self._basis(*span_of(states))
         return SplineMap(basis, descend_static(basis.design(states), y, self.rule)[0])
 
-    def hidden(
-        self, lags: Lags, recordings: Sequence[Recording], known: Readout | None
-    ) -> tuple[Started, History]:
+    def hidden(self, lags: Lags, recordings: Sequence[Recording], known: Readout | None) -> tuple[Started, History]:
         """Learn from outputs alone. Zero weights have no gradient here, so it starts from a linear model."""
         refuse_large((self.knots + self.degree + 1) ** len(lags.taps))
         learner = HiddenLearner(lags, recordings, known)
@@ -56,9 +52,7 @@ class TensorTraining:
         if known is None and isinstance(readout, SplineMap):
             readout = self._as_tensor(readout)
         system = StateSpace(Recurrence(lags, self._as_tensor(dynamics.map)), readout)
-        problem = self._problem(
-            system, recordings, learner.linear.starts, joint=known is None, skip=learner.skip
-        )
+        problem = self._problem(system, recordings, learner.linear.starts, joint=known is None, skip=learner.skip)
         weights, history = descend(problem.blocks, problem.weights, self.rule)
         return Started(problem.at(weights), learner.linear.starts), history
 

@@ -16,9 +16,7 @@ def read_recordings(u: Any, y: Any, states: Any) -> tuple[list[Recording], list[
     for name, signals in (("y", outputs), ("states", measured or inputs)):
         rows, wanted = [len(each) for each in signals], [len(each) for each in inputs]
         if rows != wanted:
-            raise NNControlError(
-                f"{name} has {rows!s:.80} rows but u has {wanted!s:.80}; give one row a step of each"
-            )
+            raise NNControlError(f"{name} has {rows!s:.80} rows but u has {wanted!s:.80}; give one row a step of each")
     if not outputs[0].shape[1]:
         raise NNControlError("y has no columns; give at least one output")
     return list(zip(inputs, outputs, strict=True)), measured
@@ -35,12 +33,8 @@ def channel_counts(value: Any, channels: int, name: str, least: int, most: int) 
 
 
 def _signals(value: Any, name: str) -> list[Array]:
-    several = (
-        isinstance(value, list | tuple) and len(value) and all(getattr(each, "ndim", 0) for each in value)
-    )
+    several = isinstance(value, list | tuple) and len(value) and all(getattr(each, "ndim", 0) for each in value)
     signals = [as_signal(each, name) for each in (value if several else [value])]
     if len({signal.shape[1] for signal in signals}) > 1:
-        raise NNControlError(
-            f"the recordings of {name} differ in their columns; give the same channels in each"
-        )
+        raise NNControlError(f"the recordings of {name} differ in their columns; give the same channels in each")
     return signals

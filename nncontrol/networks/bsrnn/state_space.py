@@ -86,9 +86,7 @@ class StateSpace:
             error = (y - self.run(u, guess + extent * shift.reshape(guess.shape))) / scale
             return np.r_[error.ravel(), 1e-4 * shift]  # what y does not reveal stays near the guess
 
-        return guess + extent * least_squares(residual, np.zeros(guess.size), max_nfev=30).x.reshape(
-            guess.shape
-        )
+        return guess + extent * least_squares(residual, np.zeros(guess.size), max_nfev=30).x.reshape(guess.shape)
 
 
 @dataclass(frozen=True, eq=False)

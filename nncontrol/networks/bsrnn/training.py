@@ -62,9 +62,7 @@ def train_as_published(task: Task, lags: Lags, training: TensorTraining) -> Trai
     """The paper's tensor net."""
     if task.states is None:
         model, history = training.hidden(lags, task.recordings, task.known)
-        return Trained(
-            model.system, HiddenLearner(lags, task.recordings, task.known).channels(model), history
-        )
+        return Trained(model.system, HiddenLearner(lags, task.recordings, task.known).channels(model), history)
     dynamics, history = training.dynamics(lags, task.transitions(), task.parallel)
     readout = task.readout(lags) or training.readout(*map(np.vstack, zip(*task.readings(lags), strict=True)))
     return Trained(StateSpace(dynamics, readout), task.states, history)

@@ -47,9 +47,7 @@ class Axis:
         """The Greville points: as weights, they make the spline equal to its variable."""
         if self.degree == 0:
             return (self.knots[:-1] + self.knots[1:]) / 2
-        return np.convolve(
-            np.pad(self.knots, self.degree - 1, "edge"), np.ones(self.degree) / self.degree, "valid"
-        )
+        return np.convolve(np.pad(self.knots, self.degree - 1, "edge"), np.ones(self.degree) / self.degree, "valid")
 
     @cached_property
     def polynomials(self) -> Array:
@@ -187,9 +185,7 @@ class Basis:
             for chosen in combinations_with_replacement(range(len(axes)), reached):
                 counts = [chosen.count(position) for position in range(len(axes))]
                 factors = [gram[count] for gram, count in zip(grams, counts, strict=True)]
-                block = block + reduce(sparse.kron, factors) * factorial(reached) / prod(
-                    map(factorial, counts)
-                )
+                block = block + reduce(sparse.kron, factors) * factorial(reached) / prod(map(factorial, counts))
             blocks.append(block)
         return sparse.csr_array(sparse.block_diag(blocks))
 

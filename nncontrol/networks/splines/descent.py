@@ -83,9 +83,7 @@ def descend(blocks: Blocks, start: Array, settings: GradientDescent) -> tuple[Ar
                 direction += slopes.T @ residual
             if not np.isfinite(error) or (errors and error > 1e12 * errors[0]):
                 cause = "lower the rate" if errors else "scale the data down"
-                raise NNControlError(
-                    f"training diverged in epoch {len(rates)}; {cause}, or use training=None"
-                )
+                raise NNControlError(f"training diverged in epoch {len(rates)}; {cause}, or use training=None")
             if error < least:
                 best, least = weights.copy(), error
             settled = bool(errors) and abs(error - errors[-1]) < settings.tolerance * errors[-1]
@@ -118,7 +116,5 @@ def descend_static(design: Any, targets: Array, settings: GradientDescent) -> tu
     slopes = sparse.csr_array(sparse.kron(design, sparse.eye_array(outputs)))
     step = outputs if settings.update == "step" else targets.size
     parts = [(slopes[k : k + step], targets.ravel()[k : k + step]) for k in range(0, targets.size, step)]
-    weights, history = descend(
-        lambda w: ((s, y - s @ w) for s, y in parts), np.zeros(slopes.shape[1]), settings
-    )
+    weights, history = descend(lambda w: ((s, y - s @ w) for s, y in parts), np.zeros(slopes.shape[1]), settings)
     return weights.reshape(-1, outputs).T, history

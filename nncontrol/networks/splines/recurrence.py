@@ -35,9 +35,7 @@ class Lags:
     def __post_init__(self) -> None:
         channels, lags = self.taps.T
         if not len(lags) or (lags < (channels < len(self.outputs))).any():
-            raise NNControlError(
-                "give at least one lag; those of outputs start at 1 and those of inputs at 0"
-            )
+            raise NNControlError("give at least one lag; those of outputs start at 1 and those of inputs at 0")
         if self.mixing is not None and self.mixing.shape[1:] != (len(lags),):
             raise NNControlError(f"mixing has shape {self.mixing.shape}; give {len(lags)} columns")
 
@@ -85,9 +83,7 @@ class Recurrence:
     def __post_init__(self) -> None:
         regressors = len(self.lags.taps if self.lags.mixing is None else self.lags.mixing)
         if (len(self.map.weights), len(self.map.basis.low)) != (len(self.lags.outputs), regressors):
-            raise NNControlError(
-                f"the map must take {regressors} regressors to {len(self.lags.outputs)} outputs"
-            )
+            raise NNControlError(f"the map must take {regressors} regressors to {len(self.lags.outputs)} outputs")
 
     def with_weights(self, weights: Array) -> "Recurrence":
         """The same structure with other weights, which may be flat."""

@@ -60,9 +60,7 @@ def clearly_better(error: float, simpler: float) -> bool:
     return error + 1e-6 < 0.9 * (simpler + 1e-6)
 
 
-def lower_penalty(
-    learner: Learner[Model], shape: Shape, penalty: float | None = None
-) -> Choice[Model] | None:
+def lower_penalty(learner: Learner[Model], shape: Shape, penalty: float | None = None) -> Choice[Model] | None:
     """Start from the linear model and lower the penalty by decades, until the held-out error rises.
 
     A given ``penalty`` is approached the same way, as that avoids poor local minima.
@@ -150,11 +148,11 @@ def training_rows(steps: int) -> int:
     return round((1 - HELD_OUT) * steps)
 
 
-def held_out_error(measured: Sequence[Array], predicted: Sequence[Array]) -> float:
-    """The mean square error over the last quarter of each recording, as a share of the variance."""
+def held_out_error(measured: Sequence[Array], predicted: Sequence[Array], scale: Array) -> float:
+    """The mean square error over the last quarter of each recording, in units of ``scale``."""
     tails = [(y - guess)[training_rows(len(y)) :] for y, guess in zip(measured, predicted, strict=True)]
     with np.errstate(over="ignore", invalid="ignore"):
-        error = float(np.mean(np.square(np.vstack(tails) / spread(measured))))
+        error = float(np.mean(np.square(np.vstack(tails) / scale)))
     return error if np.isfinite(error) else np.inf
 
 
@@ -191,7 +189,15 @@ class RecurrenceLearner:
 
     def error(self, model: Recurrence) -> float:
         runs = [model.simulate(u, y, None if self.parallel else 1) for u, y in self.recordings]
-        return held_out_error([y for _, y in self.recordings], runs)
+        return held_out_error([y for _, y in self.recordings], runs, self._scale)
+
+    @cached_property
+    def _scale(self) -> Array:
+        """The error of doing nothing: of the mean or, one step ahead, of the last value if that is better."""
+        outputs = [y for _, y in self.recordings]
+        if self.parallel or not any(self.lags.outputs):
+            return spread(outputs)
+        return np.minimum(spread(outputs), spread([np.diff(y, axis=0) for y in outputs]))
 
     @cached_property
     def _linear(self) -> Recurrence:

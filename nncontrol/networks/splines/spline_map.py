@@ -20,9 +20,7 @@ class SplineMap:
 
     def __post_init__(self) -> None:
         if self.weights.ndim != 2 or self.weights.shape[1] != self.basis.size:
-            raise NNControlError(
-                f"the weights have shape {self.weights.shape}; give (outputs, {self.basis.size})"
-            )
+            raise NNControlError(f"the weights have shape {self.weights.shape}; give (outputs, {self.basis.size})")
         object.__setattr__(self, "weights", np.require(self.weights, float, ["C", "W"]))
 
     @classmethod

@@ -1,0 +1,77 @@
+"""Simulated experiments that cover a plant's operating range, for a model to learn from."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from nncontrol.controllers.custom import as_controller
+from nncontrol.core.arrays import Array, pack, whole
+from nncontrol.core.errors import NotApplicableError
+from nncontrol.core.interface import Interface
+from nncontrol.core.protocols import Controller, Law
+from nncontrol.core.run import Run
+from nncontrol.design.tuning import tune_pid
+from nncontrol.plants.episode import draw_episode
+from nncontrol.plants.scenario import Scenario
+from nncontrol.plants.task import Task
+from nncontrol.simulation.env import ControlEnv
+from nncontrol.simulation.simulate import check_fit, run_episode
+
+RUNS = 3
+TRAINING_STREAM = 7  # keeps these runs' noise apart from that of any run with a plain seed
+
+
+@dataclass(frozen=True, eq=False)
+class _Dithered(Controller):
+    """A controller with one row of ``dither`` added to its input at each step, which it is not told."""
+
+    controller: Controller
+    dither: Array
+
+    def start(self, interface: Interface) -> Law:
+        law, limits = self.controller.start(interface), interface.inputs
+
+        def sense(params: Array, state: Array, r: Array, y: Array, x: Array) -> None:
+            state[1:] = law.step(r, y, x, limits.low, limits.high) + self.dither[int(state[0])]
+            state[0] += 1
+
+        def act(params: Array, state: Array, r: Array, y: Array, x: Array, u: Array) -> None:
+            u[:] = state[1:]
+
+        return Law(pack(), np.zeros(1 + len(limits)), act, sense=sense)
+
+    @property
+    def preview(self) -> int:
+        return self.controller.preview
+
+
+def excited_runs(
+    env: ControlEnv, scenario: Scenario, controller: Any = None, samples: int = 6000, seed: int = 0
+) -> list[Run]:
+    """Closed-loop runs through random set points, with random steps added to the input.
+
+    The loop, by default a tuned PID, keeps an unstable plant in its range. The added steps start at the whole
+    input range and are halved until the outputs stay in theirs; each later run halves them again.
+    """
+    interface, steps = env.interface, whole(samples, "samples", 100 * RUNS) // RUNS
+    controller = tune_pid(env) if controller is None else as_controller(controller, interface, env.memory)
+    check_fit(env.plant, scenario, controller, None, "auto")
+    rng = np.random.default_rng([whole(seed, "seed", 0), TRAINING_STREAM])
+    runs: list[Run] = []
+    for size in 0.5 ** np.arange(16):
+        levels = rng.uniform(*env.task.operating_range(), (10, len(interface.outputs)))
+        task = Task.of(interface, levels[np.arange(steps) * len(levels) // steps], None)
+        # Each input holds a level for three samples on average.
+        changes = np.cumsum(rng.random((steps, len(interface.inputs))) < 1 / 3, axis=0)
+        dither = np.take_along_axis(rng.uniform(-size, size, (steps + 1, changes.shape[1])), changes, axis=0)
+        episode = draw_episode(env.plant, task, scenario, rng, controller.preview)
+        run = run_episode(episode, _Dithered(controller, dither * interface.inputs.half_span))
+        if not run.diverged and np.mean(np.abs(interface.outputs.scale(run.output)) > 1) < 0.02:
+            runs.append(replace(run, controller=controller))
+        if len(runs) == RUNS:
+            return runs
+    raise NotApplicableError(
+        f"{controller.name} cannot keep {env.plant.name} in its output range for the training runs; give another "
+        "controller=, or widen output_range"
+    )

@@ -1,0 +1,127 @@
+"""The observers that can be made by name."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from nncontrol.core.arrays import Array, pack, per_channel
+from nncontrol.core.errors import NotApplicableError, unknown_name
+from nncontrol.core.protocols import Plant
+from nncontrol.design.experiments import excited_runs
+from nncontrol.design.operating_points import OperatingPoint, operating_points
+from nncontrol.networks.bsrnn import BSRNN
+from nncontrol.observers.base import KalmanObserver
+from nncontrol.observers.bsrnn import BSRNNObserver
+from nncontrol.observers.kalman import KalmanFilter
+from nncontrol.observers.true_model import ExtendedKalmanFilter
+from nncontrol.plants.episode import process_noise_std
+from nncontrol.plants.scenario import Scenario, get_scenario
+from nncontrol.simulation.env import ControlEnv, unwrap
+
+OBSERVERS = {
+    "bsrnn": "an extended Kalman filter on a BSRNN learned from simulated runs",
+    "kalman": "a linear Kalman filter at the middle operating point",
+    "ekf": "an extended Kalman filter on the plant's own equations",
+}
+DRIFT = 0.003  # of half the input range, a step
+LEAST_NOISE = 1e-4  # of half a measurement's range
+MOST_STATES = 100
+
+
+def make_observer(
+    name: str,
+    env: Any,
+    scenario: str | Scenario | None = None,
+    *,
+    sensors: Sequence[str] | None = None,
+    **options: Any,
+) -> KalmanObserver:
+    """The named observer of the plant's state, designed for ``env`` under the noise of ``scenario``.
+
+    ``"bsrnn"`` learns from simulated runs, in which it sees the true states but neither the equations nor the
+    noise levels. ``"kalman"`` and ``"ekf"`` are told the equations and the levels. None knows a scenario's faults.
+
+    Parameters
+    ----------
+    sensors
+        The names of the measurements to use. By default all.
+    **options
+        Settings of :class:`KalmanObserver`, such as ``initial_state``, which is by default the plant's.
+        ``"bsrnn"`` also takes ``correction``, and the ``controller``, ``samples`` and ``seed`` of its runs.
+    """
+    if name not in OBSERVERS:
+        raise unknown_name("observer", name, OBSERVERS)
+    env = unwrap(env)
+    plant, interface = env.plant, env.interface
+    scenario = env.scenario if scenario is None else get_scenario(scenario, plant)
+    known = [field.name for field in fields(KalmanObserver) if field.name != "interface"]
+    known += ["correction", "controller", "samples", "seed"] if name == "bsrnn" else []
+    for key in options.keys() - set(known):
+        raise unknown_name(f"{name} setting", key, known)
+    if not 0 < len(plant.state_names) <= MOST_STATES:
+        raise NotApplicableError(
+            f"{plant.name} has {len(plant.state_names)} states; an observer takes 1 to {MOST_STATES}"
+        )
+
+    settings = {
+        "initial_state": plant.initial_state()[: len(plant.state_names)],
+        "drift": 0.0 if _only_white_noise(scenario) else DRIFT * interface.inputs.half_span,
+        "sensors": None if sensors is None else _positions(sensors, interface.measurements.names),
+        "interface": interface,
+    }
+    if name == "bsrnn":
+        return _learned(env, scenario, settings | options)
+
+    measurements = interface.measurements
+    noise = per_channel(scenario.noise, measurements.names, "noise")
+    settings |= {
+        "process_noise": process_noise_std(plant, scenario),
+        "measurement_noise": np.maximum(noise, LEAST_NOISE * measurements.half_span),
+    }
+    points = operating_points(env)
+    point = points[len(points) // 2]
+    state = pack(point.state, np.resize(point.input, len(plant.state_names) - len(point.state)))
+    if name == "kalman":
+        measured = _measurement(plant, state)
+        return KalmanFilter(point.model, state, point.input, measured, plant.state_names, **settings | options)
+    reach = _reach(point, interface.inputs.half_span)
+    scale = np.maximum(np.abs(state), np.sqrt(np.diag(reach)))
+    settings["initial_std"] = 0.01 * reach + np.diag(settings["process_noise"] ** 2)
+    return ExtendedKalmanFilter(plant, np.where(scale > 0, scale, 1), **settings | options)
+
+
+def _learned(env: ControlEnv, scenario: Scenario, settings: dict[str, Any]) -> BSRNNObserver:
+    experiment = {key: settings.pop(key) for key in ("controller", "samples", "seed") if key in settings}
+    runs = excited_runs(env, Scenario(noise=scenario.noise, process_noise=scenario.process_noise), **experiment)
+    # The states are exact, so one step ahead the residual is the process noise and least squares is efficient.
+    model = BSRNN(lags=1, dead_time=env.plant.delay, mode="series-parallel")
+    model.fit([run.input for run in runs], [run.measurement for run in runs], [run.state for run in runs])
+    return BSRNNObserver(model, names=env.plant.state_names, **settings)
+
+
+def _only_white_noise(scenario: Scenario) -> bool:
+    """Whether process noise is all that moves the state off the model. Otherwise offsets must stand in."""
+    faults = scenario.gain != 1 or scenario.delay or scenario.plant_disturbances or scenario.parameters
+    return bool(np.any(scenario.process_noise) and not faults and not np.any(scenario.disturbance))
+
+
+def _positions(sensors: Sequence[str], names: tuple[str, ...]) -> tuple[int, ...]:
+    chosen = [sensors] if isinstance(sensors, str) else sensors
+    for sensor in chosen:
+        if sensor not in names:
+            raise unknown_name("sensor", sensor, names)
+    return tuple(names.index(sensor) for sensor in chosen)
+
+
+def _measurement(plant: Plant, state: Array) -> Array:
+    y = np.empty(len(plant.interface.measurements))
+    plant.measure(plant.params(), pack(state, plant.initial_state()[len(state) :]), y)
+    return y
+
+
+def _reach(point: OperatingPoint, inputs: Array) -> Array:
+    """The state's covariance after ten steps of white inputs of this size: a scale for each state."""
+    effects = np.hstack([np.linalg.matrix_power(point.model.A, k) @ point.model.B * inputs for k in range(10)])
+    return effects @ effects.T

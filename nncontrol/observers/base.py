@@ -1,0 +1,140 @@
+"""What the Kalman observers share: their noise settings, and running on a log."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nncontrol.core.arrays import Array, as_floats, as_signal, per_channel
+from nncontrol.core.errors import NNControlError
+from nncontrol.core.interface import Interface
+from nncontrol.core.protocols import Filter, Observer
+from nncontrol.observers.ekf import pack_params, pack_state
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """Row k uses the measurements up to and including y(k). ``std`` is the state's standard deviation."""
+
+    state: Array
+    std: Array
+    output: Array
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class KalmanObserver(Observer):
+    """An observer that predicts with a model and corrects by Kalman's rule.
+
+    Parameters
+    ----------
+    process_noise, measurement_noise
+        Standard deviations: one number, or one for each state or measurement. ``process_noise`` may also be a
+        covariance matrix.
+    initial_state, initial_std
+        The first estimate and how uncertain it is, in the same forms.
+    drift
+        How far an unknown offset on each input wanders in a step. Above zero those offsets are estimated too,
+        so that a steady disturbance or gain error leaves no steady error in the estimated output.
+    sensors
+        The positions of the measurements to use. By default all.
+    """
+
+    process_noise: Any = None
+    measurement_noise: Any = None
+    initial_state: Any = None
+    initial_std: Any = None
+    drift: Any = 0.0
+    sensors: tuple[int, ...] | None = None
+    interface: Interface | None = None
+
+    def __post_init__(self) -> None:
+        self._start(np.zeros(self.sizes[0]))  # refuses bad settings where they were given
+
+    @property
+    @abstractmethod
+    def sizes(self) -> tuple[int, int]:
+        """The numbers of inputs and of measurements."""
+
+    @abstractmethod
+    def _start(self, rest: Array) -> Filter:
+        """New arrays for a run before which the input was ``rest``."""
+
+    def start(self, interface: Interface) -> Filter:
+        given = len(interface.inputs), len(interface.measurements)
+        if given != self.sizes:
+            raise NNControlError(
+                f"{self.name} has (inputs, measurements) = {self.sizes} but the plant has {given}; build it on "
+                f"this plant's inputs and on {', '.join(interface.measurements.names)}"
+            )
+        return self._start(interface.rest_input)
+
+    def filter(self, u: Any, y: Any) -> Estimates:
+        """Estimate the state along a log. Row k holds y(k), measured before u(k); NaN in ``y`` is missing."""
+        u = as_signal(u, "u")
+        missing = np.isnan(y := np.array(y, dtype=float))
+        y = as_signal(np.where(missing, 0, y), "y")
+        y[missing.reshape(y.shape)] = np.nan
+        if (u.shape[1], y.shape[1]) != self.sizes or len(u) != len(y) or not len(u):
+            raise NNControlError(
+                f"u has shape {u.shape} and y {y.shape}; give one row a step of each, with {self.sizes[0]} and "
+                f"{self.sizes[1]} columns"
+            )
+        work = self._start(u[0] if self.interface is None else self.interface.rest_input)
+        state, std = np.empty((2, len(u), len(self.state_names)))
+        output = np.empty_like(y)
+        for k in range(len(u)):
+            work.correct(work.params, work.state, y[k])
+            work.estimate(work.params, work.state, state[k], std[k], output[k])
+            work.predict(work.params, work.state, u[k])
+        return Estimates(state, std, output, self.state_names)
+
+    def _noise(self, process: Array | None = None, measurement: Array | None = None) -> tuple[Array, Array, Array]:
+        """Q, the drift and the measurements' variances, from the settings or else from these defaults."""
+        inputs, count = self.sizes
+        if self.process_noise is not None:
+            process = self._covariance(self.process_noise, "process_noise")
+        if self.measurement_noise is not None:
+            measurement = _deviations(self.measurement_noise, numbered("y", count), "measurement_noise") ** 2
+        if process is None or measurement is None:
+            raise NNControlError(f"give {self.name} its process_noise and measurement_noise, or use make_observer")
+        if self.sensors is not None:
+            if not set(self.sensors) <= set(range(count)):
+                raise NNControlError(f"sensors is {self.sensors}; give positions from 0 to {count - 1}")
+            measurement = np.where(np.isin(np.arange(count), self.sensors), measurement, np.inf)
+        return process, _deviations(self.drift, numbered("u", inputs), "drift"), measurement
+
+    def _arrays(
+        self, noise: tuple[Array, Array, Array], model: Array, memory: Array, state: Array, covariance: Array
+    ) -> tuple[Array, Array]:
+        """A filter's ``params`` and ``state``. ``state`` and ``covariance`` serve unless the settings differ."""
+        if self.initial_state is not None:
+            state = per_channel(self.initial_state, self.state_names, "initial_state")
+        if self.initial_std is not None:
+            covariance = self._covariance(self.initial_std, "initial_std")
+        return pack_params(*noise, model), pack_state(state, covariance, noise[1], memory)
+
+    def _covariance(self, value: Any, name: str) -> Array:
+        matrix, n = as_floats(value, name), len(self.state_names)
+        if matrix.ndim < 2:
+            return np.diag(_deviations(value, self.state_names, name) ** 2)
+        slack = 1e-9 * np.abs(matrix).max()
+        if (
+            matrix.shape != (n, n)
+            or np.abs(matrix - matrix.T).max() > slack
+            or min(np.linalg.eigvalsh(matrix)) < -slack
+        ):
+            raise NNControlError(f"as a matrix, {name} must be a {n} × {n} covariance: symmetric and not negative")
+        return matrix
+
+
+def numbered(stem: str, count: int) -> tuple[str, ...]:
+    return tuple(f"{stem}{i + 1}" for i in range(count))
+
+
+def _deviations(value: Any, names: tuple[str, ...], name: str) -> Array:
+    deviations = per_channel(value, names, name)
+    if (deviations < 0).any():
+        raise NNControlError(f"{name} is a standard deviation and cannot be negative")
+    return deviations

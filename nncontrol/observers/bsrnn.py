@@ -1,0 +1,83 @@
+"""A learned B-spline recurrent network as a state observer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nncontrol.core.arrays import Array
+from nncontrol.core.errors import NNControlError
+from nncontrol.core.protocols import Filter
+from nncontrol.networks.bsrnn import BSRNN
+from nncontrol.networks.bsrnn.state_space import present, state_taps
+from nncontrol.observers.base import KalmanObserver, numbered
+from nncontrol.observers.spline_model import pack_model, spline_filter
+
+
+@dataclass(frozen=True, eq=False)
+class BSRNNObserver(KalmanObserver):
+    """An extended Kalman filter on a fitted :class:`BSRNN`, linearised by its splines' derivatives.
+
+    The noise levels are by default those that the model's residuals imply, and the first estimate is the mean
+    and covariance of its training states. The other keywords are those of :class:`KalmanObserver`.
+
+    Parameters
+    ----------
+    model
+        Fitted on all of the plant's measurements, at the plant's sample time.
+    correction
+        False runs the model open loop, as the paper does. The uncertainty is still reported.
+    names
+        The plant's names for the model's channels. Only a physical state may have them.
+
+    Examples
+    --------
+    >>> rng, x = np.random.default_rng(0), np.zeros(500)
+    >>> u = rng.uniform(-1, 1, 500)
+    >>> for k in range(499):
+    ...     x[k + 1] = np.sin(2 * x[k]) / 3 + u[k] + rng.normal(0, 0.1)
+    >>> y = x + rng.normal(0, 0.1, 500)
+    >>> observer = BSRNNObserver(BSRNN(lags=1).fit(u, y, states=x))
+    >>> bool(np.std(observer.filter(u, y).state[:, 0] - x) < 0.08)
+    True
+    """
+
+    model: BSRNN
+    correction: bool = True
+    names: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if not hasattr(self.model, "system_"):
+            raise NNControlError("BSRNNObserver needs a fitted BSRNN; call nc.BSRNN().fit(u, y, states) first")
+        if self.names is not None and not self.model.physical_:
+            raise NNControlError(
+                "this model's state is known only up to a change of coordinates, so it cannot take the plant's "
+                "names; fit it with measured states, or with an output map that shows every channel"
+            )
+        if self.names is not None and (isinstance(self.names, str) or len(self.names) != len(self.model.lags_)):
+            raise NNControlError(f"names is {self.names!r}; give a tuple of {len(self.model.lags_)}")
+        super().__post_init__()
+
+    @property
+    def name(self) -> str:
+        return "bsrnn" if self.correction else "bsrnn, open loop"
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return len(self.model.input_lags_), len(self.model.measurement_covariance_)
+
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        stem = "x" if self.model.physical_ else "output " if self.model.coordinates_ == "outputs" else "latent "
+        names = self.names or numbered(stem, len(self.model.lags_))
+        taps = state_taps(self.model.system_.dynamics.lags)
+        return tuple(f"{names[channel]}(k-{back})" if back else names[channel] for channel, back in taps)
+
+    def _start(self, rest: Array) -> Filter:
+        model, system = self.model, self.model.system_
+        enters = present(system.dynamics.lags).T
+        process, drift, measurement = self._noise(
+            enters @ model.process_covariance_ @ enters.T, np.diag(model.measurement_covariance_)
+        )
+        noise = process, drift, measurement if self.correction else np.full(len(measurement), np.inf)
+        arrays = self._arrays(noise, *pack_model(system, rest), model.state_mean_, model.state_covariance_)
+        return spline_filter(system, *arrays)

@@ -1,0 +1,88 @@
+"""The linear Kalman filter."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import control as ct
+import numpy as np
+from scipy.linalg import block_diag
+
+from nncontrol.core.arrays import Array, per_channel
+from nncontrol.core.errors import NNControlError, NotApplicableError
+from nncontrol.core.protocols import Filter
+from nncontrol.networks.bsrnn.state_space import StateSpace
+from nncontrol.networks.splines import Lags, Recurrence, SplineMap
+from nncontrol.observers.base import KalmanObserver, numbered
+from nncontrol.observers.ekf import OFFSET_MEMORY
+from nncontrol.observers.spline_model import pack_model, spline_filter
+from nncontrol.plants.linear import Sampled
+
+
+@dataclass(frozen=True, eq=False)
+class KalmanFilter(KalmanObserver):
+    """The steady-state Kalman filter of ``control.dlqe``, for a linear model around an equilibrium.
+
+    It starts from the steady covariance, so its gain is constant until a measurement goes missing or unless
+    ``initial_std`` is given. The other keywords are those of :class:`KalmanObserver`.
+
+    Parameters
+    ----------
+    model
+        x(k+1) = A x(k) + B u(k − delay) and y = C x, in deviations from the equilibrium.
+    state, input, measurement
+        The equilibrium.
+    names
+        The states' names.
+    """
+
+    model: Sampled
+    state: Any = 0.0
+    input: Any = 0.0
+    measurement: Any = 0.0
+    names: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(cls, system: ct.StateSpace, **settings: Any) -> "KalmanFilter":
+        """The filter of a discrete python-control system without feedthrough."""
+        if not isinstance(system, ct.StateSpace) or not system.isdtime(strict=True) or system.D.any():
+            raise NNControlError("give a discrete state-space system with D = 0; control.c2d samples one")
+        model = Sampled(system.A, system.B, system.C, float(system.dt))
+        return cls(model, **{"names": tuple(system.state_labels), **settings})
+
+    @property
+    def name(self) -> str:
+        return "kalman"
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return self.model.B.shape[1], len(self.model.C)
+
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        return self.names or numbered("x", len(self.model.A))
+
+    def _start(self, rest: Array) -> Filter:
+        A, B, C = self.model.A, self.model.B, self.model.C
+        n, m = B.shape
+        x = per_channel(self.state, self.state_names, "state")
+        u = per_channel(self.input, numbered("u", m), "input")
+        y = per_channel(self.measurement, numbered("y", len(C)), "measurement")
+        dynamics = SplineMap.affine(np.hstack([A, B]), x - A @ x - B @ u)
+        lags = Lags.of([1] * n, [1] * m, self.model.delay)
+        system = StateSpace(Recurrence(lags, dynamics), SplineMap.affine(C, y - C @ x))
+        noise = self._noise()
+        return spline_filter(system, *self._arrays(noise, *pack_model(system, rest), x, self._steady(*noise)))
+
+    def _steady(self, process: Array, drift: Array, measurement: Array) -> Array:
+        """The covariance of the state and the inputs' offsets just before a measurement."""
+        (n, m), used = self.model.B.shape, np.isfinite(measurement)
+        A = np.block([[self.model.A, self.model.B], [np.zeros((m, n)), OFFSET_MEMORY * np.eye(m)]])
+        C = np.pad(self.model.C[used], ((0, 0), (0, m)))
+        Q = block_diag((process + process.T) / 2, np.diag(drift**2))
+        try:
+            return ct.dlqe(A, np.eye(n + m), C, Q, np.diag(measurement[used]), method="scipy")[1]
+        except (ValueError, ct.ControlArgument) as error:
+            raise NotApplicableError(
+                "the linear model has no steady Kalman filter: a mode that does not decay is hidden from the "
+                "sensors or untouched by noise; use more sensors, or raise process_noise"
+            ) from error
