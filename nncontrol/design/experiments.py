@@ -52,14 +52,17 @@ def excited_runs(
     """Closed-loop runs through random set points, with random steps added to the input.
 
     The loop, by default a tuned PID, keeps an unstable plant in its range. The added steps start at the whole
-    input range and are halved until the outputs stay in theirs; each later run halves them again.
+    input range and are halved until the outputs stay in theirs. Each later run has a quarter of the last one's,
+    so that gentle operation is learned too. Of ``scenario`` only the noise is used.
     """
     interface, steps = env.interface, whole(samples, "samples", 100 * RUNS) // RUNS
     controller = tune_pid(env) if controller is None else as_controller(controller, interface, env.memory)
+    scenario = Scenario(noise=scenario.noise, process_noise=scenario.process_noise)
     check_fit(env.plant, scenario, controller, None, "auto")
     rng = np.random.default_rng([whole(seed, "seed", 0), TRAINING_STREAM])
     runs: list[Run] = []
-    for size in 0.5 ** np.arange(16):
+    for attempt in range(16):
+        size = 0.5 ** (attempt + len(runs))
         levels = rng.uniform(*env.task.operating_range(), (10, len(interface.outputs)))
         task = Task.of(interface, levels[np.arange(steps) * len(levels) // steps], None)
         # Each input holds a level for three samples on average.

@@ -1,7 +1,7 @@
 """The observers that can be made by name."""
 
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -12,17 +12,19 @@ from nncontrol.core.protocols import Plant
 from nncontrol.design.experiments import excited_runs
 from nncontrol.design.operating_points import OperatingPoint, operating_points
 from nncontrol.networks.bsrnn import BSRNN
+from nncontrol.networks.splines import Lags, spread
 from nncontrol.observers.base import KalmanObserver
 from nncontrol.observers.bsrnn import BSRNNObserver
 from nncontrol.observers.kalman import KalmanFilter
 from nncontrol.observers.true_model import ExtendedKalmanFilter
 from nncontrol.plants.episode import process_noise_std
 from nncontrol.plants.scenario import Scenario, get_scenario
+from nncontrol.plants.systems import LinearPlant
 from nncontrol.simulation.env import ControlEnv, unwrap
 
 OBSERVERS = {
     "bsrnn": "an extended Kalman filter on a BSRNN learned from simulated runs",
-    "kalman": "a linear Kalman filter at the middle operating point",
+    "kalman": "a linear Kalman filter on the plant's best linear model",
     "ekf": "an extended Kalman filter on the plant's own equations",
 }
 DRIFT = 0.003  # of half the input range, a step
@@ -41,7 +43,8 @@ def make_observer(
     """The named observer of the plant's state, designed for ``env`` under the noise of ``scenario``.
 
     ``"bsrnn"`` learns from simulated runs, in which it sees the true states but neither the equations nor the
-    noise levels. ``"kalman"`` and ``"ekf"`` are told the equations and the levels. None knows a scenario's faults.
+    noise levels. ``"ekf"`` is told both. ``"kalman"`` takes the linearisation at the middle operating point, or
+    the least-squares linear model of those runs if that estimates better. None knows a scenario's faults.
 
     Parameters
     ----------
@@ -85,7 +88,9 @@ def make_observer(
     state = pack(point.state, np.resize(point.input, len(plant.state_names) - len(point.state)))
     if name == "kalman":
         measured = _measurement(plant, state)
-        return KalmanFilter(point.model, state, point.input, measured, plant.state_names, **settings | options)
+        tangent = KalmanFilter(point.model, state, point.input, measured, plant.state_names, **settings)
+        best = tangent if isinstance(plant, LinearPlant) else _best_linear(tangent, env, scenario)
+        return replace(best, **options)
     reach = _reach(point, interface.inputs.half_span)
     scale = np.maximum(np.abs(state), np.sqrt(np.diag(reach)))
     settings["initial_std"] = 0.01 * reach + np.diag(settings["process_noise"] ** 2)
@@ -94,11 +99,41 @@ def make_observer(
 
 def _learned(env: ControlEnv, scenario: Scenario, settings: dict[str, Any]) -> BSRNNObserver:
     experiment = {key: settings.pop(key) for key in ("controller", "samples", "seed") if key in settings}
-    runs = excited_runs(env, Scenario(noise=scenario.noise, process_noise=scenario.process_noise), **experiment)
+    runs = excited_runs(env, scenario, **experiment)
     # The states are exact, so one step ahead the residual is the process noise and least squares is efficient.
     model = BSRNN(lags=1, dead_time=env.plant.delay, mode="series-parallel")
     model.fit([run.input for run in runs], [run.measurement for run in runs], [run.state for run in runs])
     return BSRNNObserver(model, names=env.plant.state_names, **settings)
+
+
+def _best_linear(tangent: KalmanFilter, env: ControlEnv, scenario: Scenario) -> KalmanFilter:
+    """The better on simulated runs of ``tangent`` and the filter of their least-squares linear model."""
+    try:
+        runs = excited_runs(env, scenario)
+    except NotApplicableError:
+        return tangent
+    model, n = tangent.model, len(tangent.state_names)
+    lags = Lags.of([1] * n, [1] * len(env.interface.inputs), model.delay)
+    before, after = lags.table([(run.input, run.state) for run in runs])
+    y = np.vstack([run.measurement[lags.depth :] for run in runs])
+    centre, level = before.mean(axis=0), y.mean(axis=0)
+    before, after, y = before - centre, after - centre[:n], y - level
+    AB, C = np.linalg.lstsq(before, after)[0].T, np.linalg.lstsq(after, y)[0].T
+    fitted = replace(
+        tangent,
+        model=replace(model, A=AB[:, :n], B=AB[:, n:], C=C),
+        state=centre[:n],
+        input=centre[n:],
+        measurement=level,
+        process_noise=np.atleast_2d(np.cov((after - before @ AB.T).T)),
+        measurement_noise=np.maximum((y - after @ C.T).std(axis=0), tangent.measurement_noise),
+    )
+
+    def error(candidate: KalmanFilter) -> float:
+        errors = [candidate.filter(run.input, run.measurement).state - run.state for run in runs]
+        return float(np.mean(np.square(np.vstack(errors) / spread([after]))))
+
+    return min(tangent, fitted, key=error)
 
 
 def _only_white_noise(scenario: Scenario) -> bool:

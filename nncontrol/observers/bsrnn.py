@@ -8,7 +8,7 @@ from nncontrol.core.arrays import Array
 from nncontrol.core.errors import NNControlError
 from nncontrol.core.protocols import Filter
 from nncontrol.networks.bsrnn import BSRNN
-from nncontrol.networks.bsrnn.state_space import present, state_taps
+from nncontrol.networks.bsrnn.system import present, state_taps
 from nncontrol.observers.base import KalmanObserver, numbered
 from nncontrol.observers.spline_model import pack_model, spline_filter
 

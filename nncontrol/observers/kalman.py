@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 from nncontrol.core.arrays import Array, per_channel
 from nncontrol.core.errors import NNControlError, NotApplicableError
 from nncontrol.core.protocols import Filter
-from nncontrol.networks.bsrnn.state_space import StateSpace
+from nncontrol.networks.bsrnn.system import RecurrentSystem
 from nncontrol.networks.splines import Lags, Recurrence, SplineMap
 from nncontrol.observers.base import KalmanObserver, numbered
 from nncontrol.observers.ekf import OFFSET_MEMORY
@@ -69,7 +69,7 @@ class KalmanFilter(KalmanObserver):
         y = per_channel(self.measurement, numbered("y", len(C)), "measurement")
         dynamics = SplineMap.affine(np.hstack([A, B]), x - A @ x - B @ u)
         lags = Lags.of([1] * n, [1] * m, self.model.delay)
-        system = StateSpace(Recurrence(lags, dynamics), SplineMap.affine(C, y - C @ x))
+        system = RecurrentSystem(Recurrence(lags, dynamics), SplineMap.affine(C, y - C @ x))
         noise = self._noise()
         return spline_filter(system, *self._arrays(noise, *pack_model(system, rest), x, self._steady(*noise)))
 

@@ -12,13 +12,13 @@ import numpy as np
 from nncontrol.core.arrays import Array, pack
 from nncontrol.core.jit import kernel
 from nncontrol.core.protocols import Filter
-from nncontrol.networks.bsrnn.state_space import KnownMap, StateSpace
+from nncontrol.networks.bsrnn.system import KnownMap, RecurrentSystem
 from nncontrol.networks.splines import SplineMap
 from nncontrol.networks.splines.kernels import activate, differentiate, weigh, workspace
 from nncontrol.observers.ekf import correct_with, estimate_with, predict_with
 
 
-def pack_model(system: StateSpace, rest: Array) -> tuple[Array, Array]:
+def pack_model(system: RecurrentSystem, rest: Array) -> tuple[Array, Array]:
     """The ``model``, and the ``memory`` of an input that has been at ``rest``."""
 
     def flat(function: SplineMap) -> Array:
@@ -30,7 +30,7 @@ def pack_model(system: StateSpace, rest: Array) -> tuple[Array, Array]:
     return model, np.tile(rest, lags.depth)
 
 
-def spline_filter(system: StateSpace, params: Array, state: Array) -> Filter:
+def spline_filter(system: RecurrentSystem, params: Array, state: Array) -> Filter:
     """The filter's kernels: compiled, unless the output map is a user's function."""
     if isinstance(system.readout, KnownMap):
         known = partial(_observe_known, system.readout)

@@ -29,6 +29,15 @@ def tables() -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["table", "rate", "inner_knots", "epochs", "error"])
 
 
+def example_1_signals(seed: int = 0, samples: int = 100) -> tuple[Array, Array]:
+    """u and y of eq. 13 and 14."""
+    noise, x = np.random.default_rng(seed).normal(0, 0.01, samples + 1), np.zeros(samples)
+    x[1] = 1.0
+    for k in range(2, samples):
+        x[k] = 0.5 * np.sin(x[k - 1]) - 0.1 * x[k - 2] + noise[k]
+    return noise[1:], 100 * x  # our u(k) acts on x(k+1)
+
+
 def example_1(seed: int = 0, samples: int = 100, epochs: int = 50) -> pd.DataFrame:
     """Figure 4: E by epoch with and without the second term of eq. 12, for 1 and 2 inner knots.
 
@@ -36,17 +45,13 @@ def example_1(seed: int = 0, samples: int = 100, epochs: int = 50) -> pd.DataFra
     paper gives neither its rate nor its sample count: both a constant 0.01 and the adaptive rate are run.
     The columns are ``inner_knots``, ``rate``, ``gradient``, ``epoch`` and ``error``.
     """
-    noise, x = np.random.default_rng(seed).normal(0, 0.01, samples + 1), np.zeros(samples)
-    x[1] = 1.0
-    for k in range(2, samples):
-        x[k] = 0.5 * np.sin(x[k - 1]) - 0.1 * x[k - 2] + noise[k]
-    u = noise[1:]  # our u(k) acts on x(k+1)
+    u, y = example_1_signals(seed, samples)
     rows = []
     for knots in (1, 2):
         for rate in ("constant", "adaptive"):
             for gradient in ("truncated", "full"):
                 training = GradientDescent(0.01, rate == "adaptive", gradient, epochs=epochs, tolerance=0)
-                errors = _history(BSRNN(2, 1, knots=knots, training=training).fit(u, 100 * x)).error
+                errors = _history(BSRNN(2, 1, knots=knots, training=training).fit(u, y)).error
                 rows += [(knots, rate, gradient, epoch, error) for epoch, error in enumerate(errors)]
     return pd.DataFrame(rows, columns=["inner_knots", "rate", "gradient", "epoch", "error"])
 

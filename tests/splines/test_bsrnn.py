@@ -6,7 +6,7 @@ from scipy.signal import lfilter
 
 from nncontrol.core.errors import NNControlError
 from nncontrol.networks.bsrnn import BSRNN, GradientDescent
-from nncontrol.networks.bsrnn.state_space import OutputError
+from nncontrol.networks.bsrnn.system import OutputError
 from nncontrol.studies.bsrnn_paper import arma_output, arma_response
 
 U, FRESH = np.random.default_rng(0).uniform(-1.9, 1.9, (2, 400))

@@ -12,11 +12,11 @@ from nncontrol.networks.bsrnn.hidden import steady_slope
 from nncontrol.networks.bsrnn.noise import noise_covariances
 from nncontrol.networks.bsrnn.paper import TensorTraining
 from nncontrol.networks.bsrnn.signals import channel_counts, read_recordings
-from nncontrol.networks.bsrnn.state_space import (
+from nncontrol.networks.bsrnn.system import (
     START_WINDOW,
     KnownMap,
     Readout,
-    StateSpace,
+    RecurrentSystem,
     present,
     stack,
     state_taps,
@@ -61,7 +61,7 @@ class BSRNN(BaseEstimator):
 
     Attributes
     ----------
-    system_ : StateSpace
+    system_ : RecurrentSystem
         The fitted f and h.
     coordinates_ : {"measured", "output map", "outputs", "arbitrary"}
         What gives the state its meaning. Only the first two make it the plant's physical state.
@@ -187,7 +187,7 @@ class BSRNN(BaseEstimator):
         state[:, present(lags).argmax(axis=1)] = system.dynamics.simulate(u, measured, 1)
         return system.readout(state)
 
-    def _fitted(self) -> StateSpace:
+    def _fitted(self) -> RecurrentSystem:
         if not hasattr(self, "system_"):
             raise NNControlError("this BSRNN is not fitted; call fit(u, y) first")
         return self.system_

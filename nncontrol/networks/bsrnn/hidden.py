@@ -11,11 +11,11 @@ from scipy import linalg
 
 from nncontrol.core.arrays import Array
 from nncontrol.networks import splines
-from nncontrol.networks.bsrnn.state_space import (
+from nncontrol.networks.bsrnn.system import (
     START_WINDOW,
     OutputError,
     Readout,
-    StateSpace,
+    RecurrentSystem,
     stack,
     state_taps,
 )
@@ -35,7 +35,7 @@ from nncontrol.networks.splines.selection import (
 class Started:
     """A system, and the first rows of its hidden channels in each recording."""
 
-    system: StateSpace
+    system: RecurrentSystem
     starts: list[Array]
 
 
@@ -86,7 +86,7 @@ class HiddenLearner:
         dynamics, readout = self.linear.system.dynamics, self.linear.system.readout
         if self.known is None and isinstance(readout, SplineMap):
             readout = widen(readout)
-        model = Started(StateSpace(Recurrence(self.lags, widen(dynamics.map)), readout), self.linear.starts)
+        model = Started(RecurrentSystem(Recurrence(self.lags, widen(dynamics.map)), readout), self.linear.starts)
         return model if len(self._problem(model, self.training).weights) <= MAX_DENSE else None
 
     def improve(self, model: Started, penalty: float, final: bool = False) -> Started:
@@ -151,7 +151,7 @@ class HiddenLearner:
             y = np.vstack([y for _, y in self.recordings]) if exact is None else exact.system.readout(states)
             readout = splines.fit_map(Basis(*span_of(states)), states, y)
         starts = [x[: self.lags.depth] for x in channels]
-        return Started(StateSpace(Recurrence(self.lags, dynamics), readout), starts)
+        return Started(RecurrentSystem(Recurrence(self.lags, dynamics), readout), starts)
 
     def _problem(self, model: Started, recordings: Sequence[Recording]) -> OutputError:
         factor = 1 / (self.scale * np.sqrt(sum(len(u) for u, _ in recordings)))

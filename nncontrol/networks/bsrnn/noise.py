@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from nncontrol.core.arrays import Array
-from nncontrol.networks.bsrnn.state_space import StateSpace, present, stack, state_taps
+from nncontrol.networks.bsrnn.system import RecurrentSystem, present, stack, state_taps
 from nncontrol.networks.splines import Recording, spread
 
 FLOOR = 1e-12  # of a signal's variance: no model is exact, and a filter must be able to divide
@@ -14,7 +14,7 @@ RESPONSE_STEPS = 200
 
 
 def noise_covariances(
-    system: StateSpace, recordings: Sequence[Recording], channels: Sequence[Array], coordinates: str
+    system: RecurrentSystem, recordings: Sequence[Recording], channels: Sequence[Array], coordinates: str
 ) -> tuple[Array, Array]:
     """The covariances of the noise on the channels' next values and on the outputs.
 
@@ -46,7 +46,7 @@ def _autocovariance(residuals: Sequence[Array], lag: int) -> Array:
     return np.sum(products, axis=0) / sum(map(len, residuals))
 
 
-def _one_step_responses(system: StateSpace, slopes: Array) -> Array:
+def _one_step_responses(system: RecurrentSystem, slopes: Array) -> Array:
     """e(k) = w(k) + v(k) − Σ Aᵢ v(k−i), as (delay, output, noise)."""
     count = len(slopes)
     responses = np.zeros((system.dynamics.lags.depth + 1, count, 2 * count))
@@ -56,7 +56,7 @@ def _one_step_responses(system: StateSpace, slopes: Array) -> Array:
     return responses
 
 
-def _free_run_responses(system: StateSpace, slopes: Array, channels: Sequence[Array]) -> Array:
+def _free_run_responses(system: RecurrentSystem, slopes: Array, channels: Sequence[Array]) -> Array:
     """e(k) = Σ C Aⁱ w(k−i) + v(k) for the model's mean slopes, as (delay, output, noise)."""
     lags = system.dynamics.lags
     states = np.vstack([stack(lags, x) for x in channels])

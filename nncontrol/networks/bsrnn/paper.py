@@ -9,7 +9,7 @@ from scipy import sparse
 
 from nncontrol.core.arrays import Array
 from nncontrol.networks.bsrnn.hidden import HiddenLearner, Started
-from nncontrol.networks.bsrnn.state_space import OutputError, Readout, StateSpace, present
+from nncontrol.networks.bsrnn.system import OutputError, Readout, RecurrentSystem, present
 from nncontrol.networks.splines import Basis, Lags, Recording, Recurrence, SplineMap, span_of, tensor_basis
 from nncontrol.networks.splines.basis import refuse_large
 from nncontrol.networks.splines.descent import Blocks, GradientDescent, History, descend, descend_static
@@ -34,7 +34,7 @@ class TensorTraining:
         if self.rule.update == "batch" and (self.rule.gradient == "truncated" or not parallel):
             blocks = _sparse_blocks(model, recordings, horizon)
         else:
-            system = StateSpace(model, SplineMap.affine(present(lags)))
+            system = RecurrentSystem(model, SplineMap.affine(present(lags)))
             blocks = self._problem(system, recordings, [x for _, x in recordings], horizon=horizon).blocks
         weights, history = descend(blocks, model.map.weights.ravel(), self.rule)
         return model.with_weights(weights), history
@@ -51,7 +51,7 @@ class TensorTraining:
         dynamics, readout = learner.linear.system.dynamics, learner.linear.system.readout
         if known is None and isinstance(readout, SplineMap):
             readout = self._as_tensor(readout)
-        system = StateSpace(Recurrence(lags, self._as_tensor(dynamics.map)), readout)
+        system = RecurrentSystem(Recurrence(lags, self._as_tensor(dynamics.map)), readout)
         problem = self._problem(system, recordings, learner.linear.starts, joint=known is None, skip=learner.skip)
         weights, history = descend(problem.blocks, problem.weights, self.rule)
         return Started(problem.at(weights), learner.linear.starts), history
@@ -67,7 +67,7 @@ class TensorTraining:
         return SplineMap(basis, linear(np.column_stack([each.ravel() for each in grid])).T)
 
     def _problem(
-        self, system: StateSpace, recordings: Sequence[Recording], starts: Sequence[Array], **options: Any
+        self, system: RecurrentSystem, recordings: Sequence[Recording], starts: Sequence[Array], **options: Any
     ) -> OutputError:
         return OutputError(
             system,

@@ -11,7 +11,7 @@ from nncontrol.core.arrays import Array
 from nncontrol.core.errors import NNControlError
 from nncontrol.networks.bsrnn.hidden import HiddenLearner
 from nncontrol.networks.bsrnn.paper import TensorTraining
-from nncontrol.networks.bsrnn.state_space import Readout, StateSpace, present, stack
+from nncontrol.networks.bsrnn.system import Readout, RecurrentSystem, present, stack
 from nncontrol.networks.splines import Lags, Recording, SplineMap
 from nncontrol.networks.splines.descent import History
 from nncontrol.networks.splines.selection import (
@@ -51,7 +51,7 @@ class Task:
 class Trained:
     """A system, its channels over the training data, and what the method has to tell."""
 
-    system: StateSpace
+    system: RecurrentSystem
     channels: Sequence[Array]
     history: History | None = None
     choice: Choice[Any] | None = None
@@ -65,7 +65,7 @@ def train_as_published(task: Task, lags: Lags, training: TensorTraining) -> Trai
         return Trained(model.system, HiddenLearner(lags, task.recordings, task.known).channels(model), history)
     dynamics, history = training.dynamics(lags, task.transitions(), task.parallel)
     readout = task.readout(lags) or training.readout(*map(np.vstack, zip(*task.readings(lags), strict=True)))
-    return Trained(StateSpace(dynamics, readout), task.states, history)
+    return Trained(RecurrentSystem(dynamics, readout), task.states, history)
 
 
 def train_penalised(task: Task, candidates: Sequence[Lags], **fixed: Any) -> Trained:
@@ -108,5 +108,5 @@ def train_penalised(task: Task, candidates: Sequence[Lags], **fixed: Any) -> Tra
     if task.states is None:
         channels = HiddenLearner(lags, task.recordings, task.known).channels(first.model)
         return Trained(first.model.system, channels, None, first, held_out)
-    system = StateSpace(first.model, task.readout(lags) or choices[1].model.map)
+    system = RecurrentSystem(first.model, task.readout(lags) or choices[1].model.map)
     return Trained(system, task.states, None, first, held_out)

@@ -59,7 +59,7 @@ def present(lags: Lags) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class StateSpace:
+class RecurrentSystem:
     """x(k+1) = f(x(k), x(k−1), …, u(k), u(k−1), …) and y(k) = h(x(k), x(k−1), …)."""
 
     dynamics: Recurrence
@@ -97,7 +97,7 @@ class OutputError:
     ``skip`` rows are not scored. ``truncated`` and ``step`` are those of ``Recurrence.sensitivities``.
     """
 
-    system: StateSpace
+    system: RecurrentSystem
     recordings: Sequence[Recording]
     starts: Sequence[Array]
     factor: Array
@@ -113,12 +113,12 @@ class OutputError:
         learned = readout.weights if self.joint and isinstance(readout, SplineMap) else ()
         return np.r_[self.system.dynamics.map.weights.ravel(), np.ravel(learned)]
 
-    def at(self, weights: Array) -> StateSpace:
+    def at(self, weights: Array) -> RecurrentSystem:
         """The system whose weights are views of these."""
         dynamics, readout = self.system.dynamics, self.system.readout
         if self.joint and isinstance(readout, SplineMap):
             readout = readout.with_weights(weights[dynamics.map.weights.size :])
-        return StateSpace(dynamics.with_weights(weights[: dynamics.map.weights.size]), readout)
+        return RecurrentSystem(dynamics.with_weights(weights[: dynamics.map.weights.size]), readout)
 
     def cost(self, weights: Array) -> float:
         system, total = self.at(weights), 0.0
