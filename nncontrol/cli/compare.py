@@ -1,15 +1,13 @@
 """``nncontrol compare``."""
 
 import dataclasses
-import shlex
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from nncontrol.cli import plants
-from nncontrol.cli.output import announce_compiling, show
+from nncontrol.cli.output import announce_compiling, command_line, show
 from nncontrol.core.errors import NNControlError, NotApplicableError
 from nncontrol.core.files import check_writable
 from nncontrol_envs import PLANTS
@@ -104,7 +102,7 @@ def compare(
     except KeyboardInterrupt:
         typer.echo(f"Finished runs are kept in {checkpoint or unfinished}. Repeat the command to resume.", err=True)
         raise
-    study.settings["command"] = shlex.join(["nncontrol", *sys.argv[1:]])
+    study.settings["command"] = command_line()
     show(
         *([overview_table(study)] if every else [table for _, table in case_tables(study, full=False)]),
         ranking_table(study),

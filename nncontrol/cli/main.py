@@ -5,7 +5,9 @@ import sys
 import typer
 
 from nncontrol.cli.compare import compare
+from nncontrol.cli.identify import identify
 from nncontrol.cli.listing import list_everything
+from nncontrol.cli.reproduce import reproduce
 from nncontrol.cli.tune import tune
 from nncontrol.core.errors import NNControlError
 
@@ -19,6 +21,8 @@ app = typer.Typer(
 app.command("list")(list_everything)
 app.command()(compare)
 app.command()(tune)
+app.command()(identify)
+app.command()(reproduce)
 
 
 def main() -> None:

@@ -1,5 +1,7 @@
 """What the commands share in talking to the terminal."""
 
+import shlex
+import sys
 from typing import Any
 
 import typer
@@ -15,14 +17,17 @@ def announce_compiling() -> None:
         def on_start(self, _: Any) -> None:
             if not self.said:
                 self.said = True
-                typer.echo(
-                    "Compiling the inner loops. This happens once; later runs start at once.", err=True
-                )
+                typer.echo("Compiling the inner loops. This happens once; later runs start at once.", err=True)
 
         def on_end(self, _: Any) -> None:
             pass
 
     event.register("numba:compile", Announcer())
+
+
+def command_line() -> str:
+    """The command that is running, as one would type it again."""
+    return shlex.join(["nncontrol", *sys.argv[1:]])
 
 
 def show(*tables: Any) -> None:

@@ -1,0 +1,36 @@
+"""What one experiment found."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+PRINTED, THEIRS, OURS, BASELINE = "printed", "paper's method", "our default", "baseline"
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One plot: each curve is (x, y). A curve named ``truth`` is the one that the others should follow."""
+
+    x_label: str
+    y_label: str
+    curves: dict[str, tuple[Any, Any]]
+    log: bool = False
+    truth: str = ""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """``rows`` start with ``labels`` words, the first being the row's role, and go on with numbers or None.
+
+    ``holds`` says whether the run passed ``test``, which is our reading of the paper's ``claim``.
+    """
+
+    title: str
+    claim: str
+    test: str
+    holds: bool
+    header: list[str]
+    rows: list[list[Any]]
+    labels: int = 2
+    note: str = ""
+    panels: list[Panel] = field(default_factory=list)
+    columns: int = 1
