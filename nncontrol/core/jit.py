@@ -1,6 +1,5 @@
 """The one way in which this package compiles a function."""
 
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast, overload
@@ -10,7 +9,7 @@ from numba.extending import is_jitted
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_stamps: dict[str, frozenset[tuple[str, float, int]]] = {}
+_stamps: dict[Path, frozenset[tuple[str, float, int]]] = {}
 
 
 @overload
@@ -32,20 +31,21 @@ def kernel(function: Any = None, /, *, allocates: bool = True, cache: bool = Tru
         options["_nrt"] = False
 
     def decorate(function: F) -> F:
-        compiled = numba.njit(cache=cache, error_model="numpy", **options)(function)
-        if cache and is_jitted(compiled):
+        source = Path(function.__code__.co_filename)
+        saved = source.is_file()  # a function typed at a prompt or in a notebook has nothing to date a cache by
+        compiled = numba.njit(cache=saved, error_model="numpy", **options)(function)
+        if saved and is_jitted(compiled):
             # Numba dates a cache by the function's own file only, and would keep stale callees.
-            compiled._cache._cache_file._source_stamp = sorted(_stamp(function.__module__))
+            compiled._cache._cache_file._source_stamp = sorted(_stamp(source, function.__globals__))
         return cast(F, compiled)
 
     return decorate if function is None else decorate(function)
 
 
-def _stamp(module_name: str) -> frozenset[tuple[str, float, int]]:
-    """The age and size of a module's file, and of every file whose kernels it imports."""
-    if module_name not in _stamps:
-        module = sys.modules[module_name]
-        status = Path(str(module.__file__)).stat()
-        imported = [_stamps.get(value.__module__, ()) for value in vars(module).values() if is_jitted(value)]
-        _stamps[module_name] = frozenset({(module_name, status.st_mtime, status.st_size)}).union(*imported)
-    return _stamps[module_name]
+def _stamp(source: Path, names: dict[str, Any]) -> frozenset[tuple[str, float, int]]:
+    """The age and size of a file, and of every file whose kernels it imports."""
+    status = source.stat()
+    files = {Path(value.py_func.__code__.co_filename) for value in names.values() if is_jitted(value)}
+    imported = [_stamps.get(file, ()) for file in files - {source}]
+    _stamps[source] = frozenset({(source.name, status.st_mtime, status.st_size)}).union(*imported)
+    return _stamps[source]

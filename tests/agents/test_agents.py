@@ -5,9 +5,7 @@ import pytest
 
 import nncontrol as nc
 
-ROUGH = nc.Scenario(
-    noise=0.01, process_noise=0.001, random_steps=3, delay=1, gain=1.1, parameters={"a": (0.1, 0.3)}
-)
+ROUGH = nc.Scenario(noise=0.01, process_noise=0.001, random_steps=3, delay=1, gain=1.1, parameters={"a": (0.1, 0.3)})
 
 
 def sine(**options):
@@ -38,9 +36,7 @@ class Recurrent:
 @pytest.mark.parametrize("engine", ["python", "control"])
 def test_an_agent_sees_what_it_saw_in_the_env(engine):
     env = sine(memory=5)
-    np.testing.assert_array_equal(
-        nc.simulate(env, mixing_agent, 1, engine=engine).output, episode(env, mixing_agent)
-    )
+    np.testing.assert_array_equal(nc.simulate(env, mixing_agent, 1, engine=engine).output, episode(env, mixing_agent))
 
 
 @pytest.mark.parametrize("engine", ["python", "control"])
@@ -59,18 +55,14 @@ def test_recurrent_state_is_carried(engine):
 def test_a_controller_drives_a_plain_loop_episode_after_episode(controller):
     env, agent = sine(), nc.as_agent(controller, sine())
     for seed in (1, 2):
-        np.testing.assert_allclose(
-            episode(env, agent, seed), nc.simulate(env, controller, seed).output, atol=1e-5
-        )
+        np.testing.assert_allclose(episode(env, agent, seed), nc.simulate(env, controller, seed).output, atol=1e-5)
 
 
 def test_residual_agent_is_the_same_in_the_wrapper_and_in_the_loop():
     env = nc.ResidualAction(sine(), nc.PID(0.01, 1))
     run = nc.simulate(sine(), env.controller(mixing_agent), 1)
     np.testing.assert_array_equal(run.output, episode(env, mixing_agent))
-    np.testing.assert_allclose(
-        episode(env, lambda _: [0]), nc.simulate(sine(), nc.PID(0.01, 1), 1).output, atol=1e-5
-    )
+    np.testing.assert_allclose(episode(env, lambda _: [0]), nc.simulate(sine(), nc.PID(0.01, 1), 1).output, atol=1e-5)
 
 
 def test_demonstrations_never_span_a_reset():
@@ -78,9 +70,7 @@ def test_demonstrations_never_span_a_reset():
     assert np.flatnonzero(data["truncated"]).tolist() == [59, 119]
     follows = (data["next_observations"][:-1] == data["observations"][1:]).all(axis=1)
     assert np.flatnonzero(~follows).tolist() == [59]
-    np.testing.assert_allclose(
-        data["actions"][:60] / 2, nc.simulate(sine(), nc.PID(0.01, 1)).input, atol=1e-6
-    )
+    np.testing.assert_allclose(data["actions"][:60] / 2, nc.simulate(sine(), nc.PID(0.01, 1)).input, atol=1e-6)
 
 
 def assert_same_steps(native, plain):
@@ -118,9 +108,7 @@ def test_vector_env_equals_single_envs(plant, scenario):
 
 def test_vector_env_of_a_python_plant_that_fails():
     def make():
-        system = ct.nlsys(
-            lambda t, x, u, p: 2 * x + u, lambda t, x, u, p: x, inputs=1, outputs=1, states=1, dt=1
-        )
+        system = ct.nlsys(lambda t, x, u, p: 2 * x + u, lambda t, x, u, p: x, inputs=1, outputs=1, states=1, dt=1)
         return nc.make_env(system, (-1, 1), (-1, 1), 0, bound=20)
 
     assert_same_steps(nc.ControlVectorEnv(make(), 3), gym.vector.SyncVectorEnv([make] * 3))

@@ -1,5 +1,8 @@
 import pickle
+import runpy
+import sys
 import warnings
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -48,3 +51,10 @@ def test_evaluate_policy_takes_our_controllers():
     mean, spread = evaluate_policy(nc.as_agent(pid, env), envs, n_eval_episodes=4)
     errors = nc.simulate(gym.make("nncontrol/Sine-v0", steps=51), pid).error[1:]
     assert (mean, spread) == pytest.approx((np.sum(1 - np.abs(errors) / 3), 0), abs=1e-4)
+
+
+def test_the_example_learns(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["train_agent.py", "30000"])
+    errors = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "train_agent.py"))["errors"]
+    assert errors["ppo"] < errors["do nothing"] / 4
