@@ -24,8 +24,8 @@ def write_input(returned: Any, u: Array) -> None:
 class ObjectLaw(Law):
     """A law whose state is a Python object. Its ``act`` may change that object."""
 
-    def __init__(self, policy: Any) -> None:
-        self.policy = policy
+    def __init__(self, policy: Any, reset_with: Interface | None = None) -> None:
+        self.policy, self._reset_with = policy, reset_with if hasattr(policy, "reset") else None
         self.params = self.state = np.empty(0)
 
     def copy(self) -> Self:
@@ -34,7 +34,10 @@ class ObjectLaw(Law):
         return duplicate
 
     def sense(self, params: Array, state: Array, r: Array, y: Array, x: Array) -> None:
-        pass
+        # Resetting here, in the first step, makes an error in it one more way for a single run to fail.
+        if self._reset_with is not None:
+            self.policy.reset(*([self._reset_with] if inspect.signature(self.policy.reset).parameters else []))
+            self._reset_with = None
 
     def _arguments(self, r: Array, y: Array, x: Array) -> tuple[Array, Array]:
         # Copies, so that the user's code can keep or change them.
@@ -75,10 +78,12 @@ class Custom(Controller):
         return str(getattr(self.policy, "model_use", "not stated"))
 
     def start(self, interface: Interface) -> Law:
-        policy = copy.deepcopy(self.policy)
-        if hasattr(policy, "reset"):
-            policy.reset(*([interface] if inspect.signature(policy.reset).parameters else []))
-        return ObjectLaw(policy)
+        try:
+            return ObjectLaw(copy.deepcopy(self.policy), interface)
+        except TypeError as error:
+            raise NNControlError(
+                f"each run needs its own copy of {self.name}, but: {error}; define __deepcopy__"
+            ) from error
 
     def trained(self, law: Law) -> Any:
         assert isinstance(law, ObjectLaw)

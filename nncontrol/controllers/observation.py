@@ -22,9 +22,7 @@ def observation_memory(interface: Interface, size: int) -> int:
 def observation_arrays(interface: Interface, memory: int) -> tuple[Array, Array]:
     """The kernels' params and state. The state is the observation, then a flag set by the first measurement."""
     measurements, inputs = interface.measurements, interface.inputs
-    params = pack(
-        memory, len(inputs), measurements.middle, measurements.half_span, inputs.middle, inputs.half_span
-    )
+    params = pack(memory, len(inputs), measurements.middle, measurements.half_span, inputs.middle, inputs.half_span)
     unmeasured = np.zeros(observation_size(interface, memory) - memory * len(inputs))
     return params, pack(unmeasured, np.tile(inputs.scale(interface.rest_input), memory), 0)
 
@@ -35,33 +33,35 @@ def _limited(value: float) -> float:
 
 
 @kernel(inline="always")
-def _push(history: Array, values: Array, middle: Array, half_span: Array) -> None:
-    n = values.size
-    for i in range(history.size - 1, n - 1, -1):
-        history[i] = history[i - n]
-    for i in range(n):
-        history[i] = _limited((values[i] - middle[i]) / half_span[i])
+def _push(state: Array, at: int, end: int, stride: int, value: float, fill: bool) -> None:
+    """Put ``value`` at the front of one channel's history, and move the rest back or ``fill`` it too."""
+    while at < end:
+        older, state[at] = state[at], value
+        value = value if fill else older
+        at += stride
 
 
 @kernel(inline="always")
 def observe(params: Array, state: Array, r: Array, y: Array) -> None:
     """Bring the observation up to date: r(k), r(k+1), r(k+1) − y(k), then the measurements, newest first."""
     memory, n, p = int(params[0]), y.size, r.shape[1]
-    middle, half_span = params[2 : 2 + n], params[2 + n : 2 + 2 * n]
-    for i in range(p):
-        state[i] = _limited((r[0, i] - middle[i]) / half_span[i])
-        state[p + i] = _limited((r[1, i] - middle[i]) / half_span[i])
-        state[2 * p + i] = _limited((r[1, i] - y[i]) / half_span[i])
-    for _ in range(1 if state[-1] else memory):
-        _push(state[3 * p : 3 * p + memory * n], y, middle, half_span)
+    for i in range(n):
+        middle, scale = params[2 + i], 1 / params[2 + n + i]
+        _push(state, 3 * p + i, 3 * p + memory * n, n, _limited((y[i] - middle) * scale), not state[-1])
+        if i < p:
+            state[i] = _limited((r[0, i] - middle) * scale)
+            state[p + i] = _limited((r[1, i] - middle) * scale)
+            state[2 * p + i] = _limited((r[1, i] - y[i]) * scale)
     state[-1] = 1
 
 
 @kernel(inline="always")
 def remember_input(params: Array, state: Array, u: Array) -> None:
     """Add an applied input to the end of the observation, newest first."""
-    m = u.size
-    _push(state[-1 - int(params[0]) * m : -1], u, params[-2 * m : -m], params[-m:])
+    m, end = u.size, state.size - 1
+    for i in range(m):
+        scaled = (u[i] - params[i - 2 * m]) / params[i - m]
+        _push(state, end - int(params[0]) * m + i, end, m, scaled, False)
 
 
 @kernel(inline="always")

@@ -60,9 +60,7 @@ def teach_grnn(
 
     students = []
     for name in [features] if features else ["errors"] if conditioning else ["static", "history"]:
-        student = PredictiveGRNN(
-            None, name, teacher.preview, conditioning, env.interface, f"taught by {teacher.name}"
-        )
+        student = PredictiveGRNN(None, name, teacher.preview, conditioning, env.interface, f"taught by {teacher.name}")
         X, u = _examples(student, runs, whole(samples, "samples", 2))
         # A nonlinear law bends in only some of its features, which a bandwidth for each can find.
         for per_feature in (False,) if conditioning or sigma is not None else (False, True):
@@ -81,7 +79,7 @@ def _lessons(env: ControlEnv, preview: int, rng: np.random.Generator) -> list[Ep
     low, high = env.task.operating_range()
     # Reach back to where a run starts, and a little beyond the reference, but not beyond the output range.
     start, margin = plant.initial_measurement()[: len(low)], 0.1 * (high - low)
-    ends = np.clip([low - margin, high + margin], interface.outputs.low, interface.outputs.high)
+    ends = np.array(env.task.widened(low, high, margin))
     wide = np.clip(
         [np.minimum(ends[0], start), np.maximum(ends[1], start)],
         interface.outputs.low,
@@ -95,19 +93,14 @@ def _lessons(env: ControlEnv, preview: int, rng: np.random.Generator) -> list[Ep
         (wide, Scenario(random_steps=30, noise=noise)),
         (ends, Scenario(random_steps=steps // 4, noise=noise)),
     ]
-    return [
-        draw_episode(plant, Task(interface, limits, steps), scenario, rng, preview)
-        for limits, scenario in plans
-    ]
+    return [draw_episode(plant, Task(interface, limits, steps), scenario, rng, preview) for limits, scenario in plans]
 
 
 def _examples(student: PredictiveGRNN, runs: list[Run], count: int) -> tuple[Array, Array]:
     """Features and commands, thinned to ``count`` rows that cover them evenly."""
     usable = [run for run in runs if len(run.output) > student.lookahead]
     if not usable or all(run.diverged for run in usable):
-        raise NotApplicableError(
-            "the teacher diverged on every teaching run; give a teacher that controls the plant"
-        )
+        raise NotApplicableError("the teacher diverged on every teaching run; give a teacher that controls the plant")
     interface, tables = usable[0].interface, [student.features_of(run) for run in usable]
     X = np.vstack(tables)
     u = np.vstack([run.command[: len(table)] for run, table in zip(usable, tables, strict=True)])
@@ -117,9 +110,7 @@ def _examples(student: PredictiveGRNN, runs: list[Run], count: int) -> tuple[Arr
     wanted = (np.abs(interface.outputs.scale(y)) < 2).all(axis=1) & (~clipped | (clipped.mean() > 0.8))
     X, u = X[wanted], u[wanted]
 
-    scaled = (
-        ((X - X.mean(axis=0)) / np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1)).astype(np.float32).T.copy()
-    )
+    scaled = ((X - X.mean(axis=0)) / np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1)).astype(np.float32).T.copy()
     chosen, gaps = [0], np.full(len(X), np.inf)
     while len(chosen) < count:
         gaps = np.minimum(gaps, np.square(scaled - scaled[:, [chosen[-1]]]).sum(axis=0))
@@ -133,6 +124,4 @@ def _distance(student: Controller, exam: Episode, answer: Run) -> float:
     run = run_episode(exam, student)
     if len(run.output) < len(answer.output):
         return np.inf
-    return float(
-        np.mean(((run.output[: len(answer.output)] - answer.output) / run.interface.outputs.half_span) ** 2)
-    )
+    return float(np.mean(((run.output[: len(answer.output)] - answer.output) / run.interface.outputs.half_span) ** 2))

@@ -20,6 +20,8 @@ from nncontrol.plants import linear
 from nncontrol.plants.linear import Sampled, realise
 
 TOLERANCE = 1e-10
+# The math module raises these where NumPy gives NaN or infinity. Either way the run has diverged.
+OUTSIDE_DOMAIN = (ArithmeticError, ValueError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,8 +136,8 @@ class NonlinearPlant(SystemPlant):
         n, dt, _, rest = self._sizes
         try:
             y[:] = np.ravel(output(state[-1] * dt, state[:n], state[n:-1] if self.holds_input else rest, parameters))
-        except OverflowError:
-            y[:] = np.inf
+        except OUTSIDE_DOMAIN:
+            y[:] = np.nan
 
     def advance(self, params: Array, state: Array, u: Array, w: Array) -> None:
         update, _, parameters = self._functions
@@ -148,8 +150,8 @@ class NonlinearPlant(SystemPlant):
                 x[:] = self._integrate(x, u, t + self.fraction * dt, t + dt)
             elif n:
                 x[:] = np.ravel(update(t, x, held if self.holds_input else u, parameters))
-        except OverflowError:
-            x[:] = np.inf
+        except OUTSIDE_DOMAIN:
+            x[:] = np.nan
         if self.holds_input:
             held[:] = u
         state[-1] += 1
@@ -177,12 +179,13 @@ def wrap_system(
         )
     if input_range is None or output_range is None:
         raise NNControlError("give input_range=(low, high) and output_range=(low, high) for the system")
+    delay = positive(delay, "delay", or_zero=True)
     is_linear = isinstance(system, ct.LTI)
     system = realise(system) if is_linear else copy.deepcopy(system)
     if not system.ninputs or not system.noutputs or (system.nstates is None and system.updfcn):
         raise NNControlError("the system must state its sizes: give nlsys its inputs=, outputs= and states=")
     interface = Interface(
-        _sample_time(system, dt),
+        _sample_time(system, dt, delay),
         Channels.of(system.input_labels, input_range, "input_range"),
         Channels.of(system.output_labels, output_range, "output_range"),
         rest=u0,
@@ -192,7 +195,7 @@ def wrap_system(
     if start.size != n:
         raise NNControlError(f"x0 has {start.size} values but the system has {n} states; give one for each")
 
-    samples = round(positive(delay, "delay", or_zero=True) / interface.dt, 9)
+    samples = round(delay / interface.dt, 9)
     whole_delay, fraction = int(samples), samples % 1
     feedthrough = np.any(system.D) if is_linear else _probe(system, start, interface)
     if system.isdtime(strict=True):
@@ -210,7 +213,7 @@ def wrap_system(
     )  # fmt: skip
 
 
-def _sample_time(system: Any, dt: float | None) -> float:
+def _sample_time(system: Any, dt: float | None, delay: float) -> float:
     if system.dt is None and system.nstates:
         raise NNControlError("the system has dt=None; build it with dt=0 if it is continuous, or its sample time")
     if system.dt and system.dt is not True:
@@ -223,17 +226,20 @@ def _sample_time(system: Any, dt: float | None) -> float:
         return 1.0
     if isinstance(system, ct.StateSpace) and np.any(speeds := np.abs(system.poles())):
         speeds = speeds[speeds > 1e-9 * speeds.max()]
-        # Well inside the fastest pole, unless that would make the slowest take over 200 samples.
-        return float(f"{max(0.05 / speeds.max(), 0.005 / speeds.min()):.1g}")
+        # Well inside the fastest pole, unless that would make the slowest take over 200 samples, or the dead time 25.
+        return float(f"{max(0.05 / speeds.max(), 0.005 / speeds.min(), delay / 25):.1g}")
     raise NNControlError("the system is continuous; give dt, the controller's sample time in seconds")
 
 
 def _probe(system: Any, x0: Array, interface: Interface) -> bool:
     """Check the sizes that a nonlinear system returns, and find whether its input reaches its output at once."""
     inputs = interface.inputs
-    returned = [("output", system.output(0, x0, inputs.middle), system.noutputs)]
-    if x0.size:
-        returned.append(("update", system.dynamics(0, x0, inputs.middle), x0.size))
+    try:
+        returned = [("output", system.output(0, x0, inputs.middle), system.noutputs)]
+        if x0.size:
+            returned.append(("update", system.dynamics(0, x0, inputs.middle), x0.size))
+    except Exception as error:
+        raise NNControlError(f"the system's functions raised {type(error).__name__} at x0 = {x0}: {error}") from error
     for function, values, expected in returned:
         if np.size(values) != expected:
             raise NNControlError(f"the {function} function returns {np.size(values)} values but should give {expected}")

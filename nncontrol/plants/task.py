@@ -43,12 +43,12 @@ class Task:
         steps = whole(len(reference) if tabulated else default_steps if steps is None else steps, "steps", 2)
         check_size(steps, 6 * len(outputs) + 2 * len(interface.inputs))
         table = sample(reference, np.arange(steps) * interface.dt, outputs.names, "reference")
-        slack = 1e-9 * outputs.half_span
+        slack = 2 * outputs.half_span  # a set point somewhat out of range is how one tests saturation
         outside = np.argwhere((table < outputs.low - slack) | (table > outputs.high + slack))
         if outside.size:
             row, column = outside[0]
             raise NNControlError(
-                f"the reference for {outputs.names[column]} is {table[row, column]:g} at step {row}, outside the "
+                f"the reference for {outputs.names[column]} is {table[row, column]:g} at step {row}, far outside the "
                 f"output range {outputs.low[column]:g} to {outputs.high[column]:g}; change one of them"
             )
         # A function is kept as its values, so that the task can be pickled and never changes.
@@ -74,7 +74,11 @@ class Task:
     def operating_range(self) -> tuple[Array, Array]:
         """Where random set points are drawn: the reference's range, or a quarter of the output range around a
         constant one."""
-        outputs = self.interface.outputs
         low, high = self.extremes()
-        margin = np.where(low == high, outputs.half_span / 4, 0)
-        return np.maximum(low - margin, outputs.low), np.minimum(high + margin, outputs.high)
+        margin = np.where(low == high, self.interface.outputs.half_span / 4, 0)
+        return self.widened(low, high, margin)
+
+    def widened(self, low: Array, high: Array, margin: Array) -> tuple[Array, Array]:
+        """An interval with a margin on each side, as far as the output range has room for it."""
+        outputs = self.interface.outputs
+        return low - np.clip(low - outputs.low, 0, margin), high + np.clip(outputs.high - high, 0, margin)

@@ -58,8 +58,7 @@ def read_sensors(
     """
     p = reference.shape[1]
     for i in range(y.size):
-        y[i] = true[i]
-    add_to(y, row(noise, k))
+        y[i] = true[i] + row(noise, k)[i]
     observe(params, observation, reference[k : k + 2], y)
     if not within(true, bounds[0], bounds[1]):
         return np.nan

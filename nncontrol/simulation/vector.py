@@ -41,7 +41,8 @@ def step_all(
         else:
             apply_action(actions[i], limits, actuator[e], k, queues[i], scaling, observation, inputs[i], effective)
             advance(params[e], state, effective, row(disturbances[e], k))
-            add_to(state, row(process_noise[e], k))
+            if process_noise.size:
+                add_to(state, row(process_noise[e], k))
             clock[i] = k = k + 1
         measure(params[e], state, trues[i])
         rewards[i] = read_sensors(trues[i], bounds, noise[e], reference[e], k, scaling, observation, measurements[i])
