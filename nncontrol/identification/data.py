@@ -15,7 +15,7 @@ FEWEST_ROWS = 60
 MOST_ROWS = 5_000_000
 MOST_CHANNELS = 24
 FOLDS = 4
-CROSS_VALIDATED_ROWS = 5000  # with more rows than this, the last quarter alone is evidence enough
+CROSS_VALIDATED_VALUES = 4000  # with more measurements than this, the last quarter alone is evidence enough
 LEAD = 30  # measured rows that a held-out run starts from
 
 
@@ -58,9 +58,7 @@ def as_recordings(u: Any, y: Any) -> list[Recording]:
             f"{MOST_CHANNELS} in all, with one row a sample and one column a channel"
         )
     if rows > MOST_ROWS:
-        raise NNControlError(
-            f"there are {rows:,} rows and the limit is {MOST_ROWS:,}; give a shorter stretch"
-        )
+        raise NNControlError(f"there are {rows:,} rows and the limit is {MOST_ROWS:,}; give a shorter stretch")
     longest, needed = max(len(outputs) for _, outputs in recordings), max(FEWEST_ROWS, 15 * sum(channels))
     if rows < needed or longest < FEWEST_ROWS // 2:
         raise NNControlError(
@@ -99,11 +97,12 @@ def split(recordings: Sequence[Recording], quarter: int, dead_time: int = 0) -> 
 
 def make_folds(recordings: Sequence[Recording], dead_time: int) -> list[Fold]:
     """The folds that models are chosen on, the chronological one first. Long recordings are sampled."""
-    if count_rows(recordings) <= CROSS_VALIDATED_ROWS:
+    if count_rows(recordings) * recordings[0][1].shape[1] <= CROSS_VALIDATED_VALUES:
         folds = [split(recordings, quarter, dead_time) for quarter in reversed(range(FOLDS))]
         return [fold for fold in folds if fold.held]
     fold = split(recordings, FOLDS - 1, dead_time)
     rows = int(np.clip(200 * max(correlation_time(recordings), dead_time), 12_000, 100_000))
+    rows = max(rows // recordings[0][1].shape[1], 5000)
     held = liveliest([(stretch.u, stretch.y) for stretch in fold.held], rows)
     given = fold.held[0].given
     return [Fold(liveliest(fold.train, rows), [Stretch(u, y, given) for u, y in held if len(y) > given])]

@@ -28,9 +28,7 @@ def prbs(steps: int, amplitude: Any = 1.0, *, hold: int = 1, seed: int = 0) -> A
     return amplitudes * (2.0 * np.repeat(sequence, hold, axis=0)[:steps] - 1)
 
 
-def multisine(
-    steps: int, dt: float, band: tuple[float, float], amplitude: Any = 1.0, *, seed: int = 0
-) -> Array:
+def multisine(steps: int, dt: float, band: tuple[float, float], amplitude: Any = 1.0, *, seed: int = 0) -> Array:
     """One period of equal sines across ``band``, in hertz, with random phases chosen for a low peak.
 
     The channels take the frequencies in turn, so that they are exactly uncorrelated.
@@ -40,9 +38,7 @@ def multisine(
     frequencies = np.fft.rfftfreq(steps, dt)
     lines = np.flatnonzero((frequencies >= low) & (frequencies <= high))
     if len(lines) < len(amplitudes):
-        raise NNControlError(
-            f"{steps} steps leave {len(lines)} frequencies in {band} Hz; widen it or add steps"
-        )
+        raise NNControlError(f"{steps} steps leave {len(lines)} frequencies in {band} Hz; widen it or add steps")
     rng = np.random.default_rng(seed)
 
     def draw(own: np.ndarray) -> Array:
@@ -57,9 +53,7 @@ def multisine(
     return amplitudes * np.column_stack(columns) / np.abs(columns).max(axis=1)
 
 
-def chirp(
-    steps: int, dt: float, band: tuple[float, float], amplitude: Any = 1.0, *, sweeps: int = 4
-) -> Array:
+def chirp(steps: int, dt: float, band: tuple[float, float], amplitude: Any = 1.0, *, sweeps: int = 4) -> Array:
     """Sines that sweep ``band``, in hertz, up and down again, so that every quarter of the data holds all of it.
 
     The first channel makes ``sweeps`` sweeps and each later one makes one more, which keeps them apart.

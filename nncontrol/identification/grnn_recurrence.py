@@ -30,9 +30,7 @@ class GRNNRecurrence:
         points, targets = lags.table(recordings)
         rows = np.linspace(0, len(points) - 1, min(len(points), MOST_UNITS)).astype(int)
         ridge = None if sigma is None else 1e-3
-        return cls(
-            lags, GRNN(sigma, local_linear=True, ridge=ridge, n_jobs=1).fit(points[rows], targets[rows])
-        )
+        return cls(lags, GRNN(sigma, local_linear=True, ridge=ridge, n_jobs=1).fit(points[rows], targets[rows]))
 
     def map(self, points: Array) -> Array:
         return self.network.predict(points)

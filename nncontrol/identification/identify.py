@@ -12,12 +12,12 @@ from nncontrol.core.arrays import Array, per_channel, positive
 from nncontrol.core.errors import NNControlError, unknown_name
 from nncontrol.core.interface import Channels, Interface
 from nncontrol.identification import data
-from nncontrol.identification.dynamics import Dynamics, free_run, input_lags
+from nncontrol.identification.dynamics import Dynamics, input_lags
 from nncontrol.identification.model import IdentifiedModel
 from nncontrol.identification.prediction import Predictors, linear_predictors, one_step_errors
 from nncontrol.identification.search import run
 from nncontrol.identification.search.finish import MOST_ROWS, finish
-from nncontrol.identification.search.trials import Search, Trial
+from nncontrol.identification.search.trials import Search, Trial, free_run_rmse
 from nncontrol.identification.validation import good_enough, validate
 from nncontrol.networks.splines import Recording
 from nncontrol.networks.state_space import StateSpace
@@ -31,7 +31,9 @@ _REPEATED = (
     "The held-out input repeats the training input, so the scores flatter any model. The smallest model with "
     "about 99% fit was preferred; check it on another input."
 )
-_FEEDTHROUGH = "An input reaches an output within the same sample. As a plant, the model is one sample later than the data."
+_FEEDTHROUGH = (
+    "An input reaches an output within the same sample. As a plant, the model is one sample later than the data."
+)
 
 
 def identify(
@@ -121,9 +123,7 @@ def _assemble(
     linear, folds = search.best("linear"), search.folds
     arx = linear_predictors(folds, linear.models, with_guide=False)
     predicting, predictors = _best_predictors(search, method, trial, arx)
-    baseline = (
-        predictors if trial is linear and predicting == "linear" else _guided_if_better(search, linear, arx)
-    )
+    baseline = predictors if trial is linear and predicting == "linear" else _guided_if_better(search, linear, arx)
     pairs = {
         name: list(zip(each.models, its.models, strict=True))
         for name, each, its in (("model", trial, predictors), ("linear", linear, baseline))
@@ -137,22 +137,16 @@ def _assemble(
     validation = validate(folds, pairs, horizon, centre, scale)
 
     # A held-out part can be too quiet to fail on, so the model must also follow the data that it has learned.
-    stretches = [data.Stretch(u, y, folds[0].held[0].given) for u, y in search.folds[0].train]
-    errors = [(s.y - free_run(simulator, s.u, s.y[: s.given]))[s.given :] for s in stretches]
-    rmse = np.sqrt(np.mean(np.vstack(errors) ** 2, axis=0))
-    follows = good_enough(
-        rmse, np.sqrt(predictors.errors), np.vstack([s.y for s in stretches]).std(axis=0).clip(1)
-    )
+    spread = np.vstack([stretch.y for stretch in search.learned]).std(axis=0).clip(1)
+    follows = good_enough(free_run_rmse(simulator, search.learned), np.sqrt(predictors.errors), spread)
     simulates = tuple(map(bool, follows & validation.simulates))
     validation = replace(
-        validation, simulates=simulates, tried=_summary(search, trial, validation.spread / scale[: len(rmse)])
+        validation, simulates=simulates, tried=_summary(search, trial, validation.spread / scale[: len(spread)])
     )
 
     predictor = predictors.refit(data.liveliest(recordings, MOST_ROWS), simulator)
     named = (
-        (trial.method, trial.structure)
-        if all(simulates) or method != "auto"
-        else (predicting, predictors.structure)
+        (trial.method, trial.structure) if all(simulates) or method != "auto" else (predicting, predictors.structure)
     )
     return IdentifiedModel(*named, simulator, predictor, interface, centre, scale, pace, validation)
 
@@ -229,6 +223,4 @@ def _progress_bar(shown: bool, total: float) -> Iterator[Callable[[str, float], 
     columns = BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
     with Progress(*columns, console=console, transient=True, disable=hidden) as bar:
         task = bar.add_task("Identifying", total=1.02 * total)
-        yield lambda structure, spent: bar.update(
-            task, description=structure[:60], completed=min(spent, total)
-        )
+        yield lambda structure, spent: bar.update(task, description=structure[:60], completed=min(spent, total))

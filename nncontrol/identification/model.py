@@ -11,7 +11,7 @@ from nncontrol.core.files import PathLike, write_atomically
 from nncontrol.core.interface import Interface
 from nncontrol.identification import prediction
 from nncontrol.identification.dynamics import Dynamics, Lagged, free_run, input_lags
-from nncontrol.identification.validation import Validation
+from nncontrol.identification.validation import SIMULATES_FROM, Validation
 
 if TYPE_CHECKING:
     from nncontrol.identification.plant import ModelPlant
@@ -72,6 +72,8 @@ class IdentifiedModel:
         scores = [f"{name} {percent(fit)}" for name, fit in zip(names, fits, strict=True)]
         if self.simulates:
             return f"The model simulates the data. Free-run fit on held-out data: {', '.join(scores)}."
+        for i in np.flatnonzero((fits >= SIMULATES_FROM) & np.logical_not(self.validation.simulates)):
+            scores[i] += " (but poor on the training part)"
         failing = [name for name, good in zip(names, self.validation.simulates, strict=True) if not good]
         return (
             f"No model simulates {', '.join(failing)}. Free-run fit on held-out data: {', '.join(scores)}. "
@@ -102,9 +104,7 @@ class IdentifiedModel:
         u, y = self._standardised(u, y, "y")
         if len(u) != len(y):
             raise NNControlError(f"u has {len(u)} rows and y has {len(y)}; give one row a sample in both")
-        return self._physical(
-            prediction.predict(self.predictor, self.simulator, u, y, whole(horizon, "horizon"))
-        )
+        return self._physical(prediction.predict(self.predictor, self.simulator, u, y, whole(horizon, "horizon")))
 
     def to_plant(self, **options: Any) -> "ModelPlant":
         """The simulator as a plant, at rest. ``options`` are those of :func:`nncontrol.make_env`."""
@@ -119,9 +119,7 @@ class IdentifiedModel:
         write_atomically(path, identification_page(self))
 
     def __repr__(self) -> str:
-        signals = " → ".join(
-            ", ".join(side.names) for side in (self.interface.inputs, self.interface.outputs)
-        )
+        signals = " → ".join(", ".join(side.names) for side in (self.interface.inputs, self.interface.outputs))
         return f"{self.verdict}\n{signals}, every {self.dt:g} s. {self.method}: {self.structure}."
 
     def _standardised(self, u: Any, y: Any, y_name: str) -> tuple[Array, Array]:
@@ -135,9 +133,7 @@ class IdentifiedModel:
                     f"{', '.join(side.names)}"
                 )
         p = len(self.interface.outputs)
-        return (signals[0] - self.centre[p:]) / self.scale[p:], (signals[1] - self.centre[:p]) / self.scale[
-            :p
-        ]
+        return (signals[0] - self.centre[p:]) / self.scale[p:], (signals[1] - self.centre[:p]) / self.scale[:p]
 
     def _physical(self, y: Array) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):

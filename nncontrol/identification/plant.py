@@ -71,11 +71,7 @@ class ModelPlant(Plant):
     @property
     def noisy_states(self) -> tuple[str, ...]:  # type: ignore[override]
         simulator, p = self.model.simulator, len(self.interface.outputs)
-        return (
-            self.state_names[p : p + simulator.order]
-            if isinstance(simulator, StateSpace)
-            else self.state_names[:p]
-        )
+        return self.state_names[p : p + simulator.order] if isinstance(simulator, StateSpace) else self.state_names[:p]
 
     def parameters(self) -> dict[str, Any]:
         return {}
@@ -123,9 +119,7 @@ class ModelPlant(Plant):
             errors = pack(weight * (moved - state) / sizes, (state[:p] - aim) / sizes[:p], 1e-4 * point)
             return np.nan_to_num(errors).clip(-1e12, 1e12)
 
-        point = pack(
-            np.zeros(n), inputs.scale(self.interface.rest_input)[: margin.size].clip(-margin, margin)
-        )
+        point = pack(np.zeros(n), inputs.scale(self.interface.rest_input)[: margin.size].clip(-margin, margin))
         # Balance is enforced ever more strictly: at once, it would leave the solver no room to move.
         for weight in (1e1, 1e3, 1e5, 1e7):
             point = least_squares(imbalance, point, bounds=(-limit, limit), args=(weight,), max_nfev=50).x
@@ -138,11 +132,7 @@ class ModelPlant(Plant):
 
     def _state_of(self, y: Array, u: Array, hidden: Any) -> Array:
         simulator = self.model.simulator
-        own = (
-            hidden(simulator.prior)
-            if isinstance(simulator, StateSpace)
-            else np.tile(y, self._depth(True) - 1)
-        )
+        own = hidden(simulator.prior) if isinstance(simulator, StateSpace) else np.tile(y, self._depth(True) - 1)
         return pack(y, own, np.tile(u, self._depth(False) - 1))
 
     @cached_property
@@ -150,9 +140,7 @@ class ModelPlant(Plant):
         """(channel, lag), with the inputs' lags counted so that the shortest is 1."""
         simulator, p = self.model.simulator, len(self.interface.outputs)
         taps = (
-            np.array(list(enumerate(simulator.lags, p)))
-            if isinstance(simulator, StateSpace)
-            else simulator.lags.taps
+            np.array(list(enumerate(simulator.lags, p))) if isinstance(simulator, StateSpace) else simulator.lags.taps
         )
         taps[taps[:, 0] >= p, 1] -= min(input_lags(simulator)) - 1
         return taps

@@ -88,9 +88,7 @@ def linear_predictors(folds: Sequence[Fold], simulators: Sequence[Dynamics], wit
     first = [lag - 2 if lag > 8 else 1 for lag in input_lags(simulators[0])]
     room = min(rows // (4 * channels), 300 // channels, (shortest - max(first)) // 2)
     orders = [order for order in ORDERS if order <= max(room, 1)]
-    ranges = [range(lag, lag + orders[-1]) for lag in first] + [range(orders[-1] + 1)] * (
-        outputs * with_guide
-    )
+    ranges = [range(lag, lag + orders[-1]) for lag in first] + [range(orders[-1] + 1)] * (outputs * with_guide)
     lags = sp.Lags((tuple(range(1, orders[-1] + 1)),) * outputs, tuple(map(tuple, ranges)))
     ages = lags.taps[:, 1] - np.r_[[0] * outputs, np.subtract(first, 1), [0] * outputs][lags.taps[:, 0]]
 
@@ -147,9 +145,7 @@ class _Regression:
         others = (self.channels < outputs) & (self.channels != output)
         penalty = size * self.noise[output] * np.maximum(self.ages, 1.0) ** power * np.where(others, cross, 1)
         used = np.r_[True, self.ages <= order]
-        equations = sp.NormalEquations(
-            self.equations.gram[np.ix_(used, used)], self.equations.moment[used, output]
-        )
+        equations = sp.NormalEquations(self.equations.gram[np.ix_(used, used)], self.equations.moment[used, output])
         weights = np.zeros(len(used))
         weights[used] = equations.solve(np.diag(np.r_[0, penalty][used]))
         return weights

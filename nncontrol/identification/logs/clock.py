@@ -92,9 +92,7 @@ def _is_whole(value: float, tolerance: float) -> bool:
 def _first_cell(table: Table, position: int) -> str:
     cells = table.cells[position].dropna()
     if cells.empty:
-        raise NNControlError(
-            f"{table.source}: column {table.name(position)!r} is empty; give dt in its place"
-        )
+        raise NNControlError(f"{table.source}: column {table.name(position)!r} is empty; give dt in its place")
     return str(cells.iloc[0]).strip()
 
 

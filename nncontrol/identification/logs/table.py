@@ -35,8 +35,7 @@ def check_size(source: str, size: float, limit: int, unit: str) -> None:
     """Refuse what is past a limit, before reading it."""
     if size > limit:
         raise NNControlError(
-            f"{source} holds {size:,.0f} {unit} and the limit is {limit:,}; "
-            "export fewer columns or a shorter stretch"
+            f"{source} holds {size:,.0f} {unit} and the limit is {limit:,}; export fewer columns or a shorter stretch"
         )
 
 
@@ -90,9 +89,7 @@ class Table:
             values = self._parse(position)
         if np.isinf(values).any():
             row = int(np.isinf(values).argmax())
-            raise NNControlError(
-                f"{self.where(row, position)} is infinite; correct the cell or leave it empty"
-            )
+            raise NNControlError(f"{self.where(row, position)} is infinite; correct the cell or leave it empty")
         return values
 
     def _parse(self, position: int) -> Array:
@@ -109,7 +106,5 @@ class Table:
             remedy = "correct the cell or leave it empty"
             if re.fullmatch(r"[-+\d\s.,']+", cell) and re.search(r"[\s.,']", cell):
                 remedy = "save the numbers with one decimal mark, best a point, and no thousands separator"
-            raise NNControlError(
-                f"{self.where(row, position)}: cannot read {cell!r:.40} as a number; {remedy}"
-            )
+            raise NNControlError(f"{self.where(row, position)}: cannot read {cell!r:.40} as a number; {remedy}")
         return np.array(text.fillna("nan").to_numpy(dtype=object), dtype=float)

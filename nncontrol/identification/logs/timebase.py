@@ -59,8 +59,7 @@ def resample(source: str, rows: NDArray[np.int64], time: Array, values: Array, d
     if any(uneven):
         notes.append(f"The stamps are uneven: resampled to {period:g} s by linear interpolation.")
     recordings = [
-        _interpolate(*piece, period) if needed else piece[1]
-        for piece, needed in zip(pieces, uneven, strict=True)
+        _interpolate(*piece, period) if needed else piece[1] for piece, needed in zip(pieces, uneven, strict=True)
     ]
     return Sampled(recordings, period, notes)
 
@@ -77,9 +76,7 @@ def _check_order(source: str, rows: NDArray[np.int64], time: Array) -> None:
 
 def _check_length(source: str, length: int, where: str = "") -> None:
     if length < FEWEST_ROWS:
-        raise NNControlError(
-            f"{source} has too few rows: under {FEWEST_ROWS} complete ones{where}; record for longer"
-        )
+        raise NNControlError(f"{source} has too few rows: under {FEWEST_ROWS} complete ones{where}; record for longer")
 
 
 def _without_repeats(

@@ -63,4 +63,4 @@ def has_feedback(recordings: Sequence[Recording]) -> bool:
         columns = np.column_stack([columns, np.ones(len(columns))])
         return np.mean((targets - columns @ np.linalg.lstsq(columns, targets)[0]) ** 2, axis=0) + 1e-9
 
-    return bool(np.any(loss(points) < 0.8 * loss(points[:, : order * inputs])))
+    return bool(np.any(loss(points) < (0.95 - 4 * order * outputs / len(points)) * loss(points[:, : order * inputs])))

@@ -7,7 +7,7 @@ import numpy as np
 from nncontrol.core.arrays import Array
 from nncontrol.identification.data import liveliest
 from nncontrol.identification.dynamics import Dynamics, free_run
-from nncontrol.identification.search.trials import Search, Trial
+from nncontrol.identification.search.trials import EXACT, Search, Trial, free_run_rmse
 from nncontrol.networks.splines import Recording
 
 MOST_ROWS = 200_000
@@ -23,7 +23,7 @@ def finish(search: Search, method: str | None, recordings: Sequence[Recording]) 
     """
     best, recordings = search.best(method), liveliest(recordings, MOST_ROWS)
     if best.method == "linear":
-        return best, best.refit(recordings, best.models[0])
+        return best, _trained(search, best, best.models[0], recordings)
     margin = 1.25 if len(search.folds) > 1 else 1.1  # a small set's scores are the less certain
     rivals = [t for t in search.trials if method in (None, t.method) and t.score <= margin * best.score]
     rivals = sorted((t for t in rivals if t.method != "linear"), key=lambda trial: trial.score)[:_FINALISTS]
@@ -31,14 +31,19 @@ def finish(search: Search, method: str | None, recordings: Sequence[Recording]) 
     for trial in rivals:
         for model in trial.models:
             if not (entrants and search.exhausted):
-                entrants.append((trial, trial.refit(recordings, model)))
+                entrants.append((trial, _trained(search, trial, model, recordings)))
     witnesses = [model for trial in rivals for model in trial.models]
     runs = np.array([_probe(model, search) for model in [*(model for _, model in entrants), *witnesses]])
     distances = np.sqrt(np.mean((runs - np.median(runs, axis=0)) ** 2, axis=(1, 2)))
-    charged = [
-        np.hypot(trial.score, distance) for (trial, _), distance in zip(entrants, distances, strict=False)
-    ]
+    charged = [np.hypot(trial.score, distance) for (trial, _), distance in zip(entrants, distances, strict=False)]
     return entrants[int(np.argmin(charged))]
+
+
+def _trained(search: Search, trial: Trial, start: Dynamics, recordings: Sequence[Recording]) -> Dynamics:
+    """The trial trained on everything, unless that leaves it running clearly worse than it did."""
+    trained, stretches = trial.refit(recordings, start), [*search.learned, *search.folds[0].held]
+    after, before = (np.log(free_run_rmse(model, stretches) + EXACT).mean() for model in (trained, start))
+    return trained if after < before + 0.1 else start
 
 
 def _probe(model: Dynamics, search: Search) -> Array:

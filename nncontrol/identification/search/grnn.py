@@ -23,9 +23,7 @@ def search_grnn(search: Search, lags: tuple[int, ...]) -> None:
         for sigma in BANDWIDTHS:
             fit = partial(GRNNRecurrence.fit, taps, sigma=sigma)
             structure = ", ".join([f"GRNN of order {order}", f"bandwidth {sigma:g}", *describe_lags(lags)])
-            score = search.add(
-                "grnn", structure, [fit(fold.train) for fold in search.folds], afresh(fit)
-            ).score
+            score = search.add("grnn", structure, [fit(fold.train) for fold in search.folds], afresh(fit)).score
             search.spent += 1e-10 * held * units * (30 + 2 * len(taps.taps) ** 2)
             if search.exhausted:
                 return

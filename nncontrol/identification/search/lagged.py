@@ -9,6 +9,7 @@ from scipy.linalg import block_diag, pascal
 
 from nncontrol.core.arrays import Array
 from nncontrol.identification.data import correlation_time, count_rows
+from nncontrol.identification.dynamics import denoised_start
 from nncontrol.identification.search.hidden import describe_lags
 from nncontrol.identification.search.linear import arx_lags, fit_arx
 from nncontrol.identification.search.trials import EXACT, Search, Trial, counted
@@ -33,15 +34,20 @@ class Structure:
     def basis(self, points: Array) -> sp.Basis:
         singles = [term[0] for term in self.terms if len(term) == 1]
         pairs = [(term[0], term[1]) for term in self.terms if len(term) == 2]
-        return sp.additive_basis(*sp.span_of(points), singles, pairs, self.knots, max(self.knots // 5, 2))
+        low, high = sp.span_of(points)
+        if self.knots:
+            return sp.additive_basis(low, high, singles, pairs, self.knots, max(self.knots // 5, 2))
+        # Without knots the terms are cubics and plain products, which are trusted some way past the data.
+        room = 0.3 * (high - low)
+        basis = sp.additive_basis(low - room, high + room, singles, pairs, 0, 0)
+        axes = tuple(replace(axis, degree=3 if i < len(singles) else 1) for i, axis in enumerate(basis.axes))
+        return replace(basis, axes=axes)
 
     def describe(self, smoothing: float) -> str:
         pairs = sum(len(term) == 2 for term in self.terms)
         orders = f"{len(self.lags.outputs[0])} and {len(self.lags.inputs[0])}"
         parts = [f"{'Lags' if self.lags.mixing is None else 'Differences'} of order {orders}"]
-        parts += [
-            counted(n, noun) for n, noun in ((len(self.terms) - pairs, "curve"), (pairs, "surface")) if n
-        ]
+        parts += [counted(n, noun) for n, noun in ((len(self.terms) - pairs, "curve"), (pairs, "surface")) if n]
         parts += [f"{self.knots} knots", f"smoothing {smoothing:.0e}"]
         return ", ".join(parts + describe_lags([min(lags) for lags in self.lags.inputs]))
 
@@ -79,7 +85,11 @@ class Learner:
         """The best in free run, from ``model`` or from the direct solution, whichever runs better."""
         model = min(model, self.direct(smoothing), key=self.error)
         penalty = smoothing * min(self.error(model), 1.0) / self.unit
-        return sp.refine(model, self.recordings, penalty, iterations=iterations, stop=self._meter(model))
+        recordings = []
+        for u, y in self.recordings:
+            start = denoised_start(model, u, y)
+            recordings.append((u, y if start is None else np.vstack([start, y[len(start) :]])))
+        return sp.refine(model, recordings, penalty, iterations=iterations, stop=self._meter(model))
 
     def error(self, model: sp.Recurrence) -> float:
         return sp.FreeRunError(model, self.recordings, np.ones(1)).cost(model.map.weights)
@@ -111,7 +121,7 @@ def search_lagged(search: Search, lags: tuple[int, ...]) -> None:
         best = (trial, structure) if best is None or trial.score < best[0].score else best
     if best and best[0].score < min(1.2 * search.best().score, search.best("linear").score):
         search.allow(2)
-        for finer in (replace(best[1], knots=knots) for knots in (28, 4)):
+        for finer in (replace(best[1], knots=knots) for knots in ((28, 4) if best[1].knots else (4,))):
             _screen(search, finer)
             _descend(search, finer)
 
@@ -166,15 +176,17 @@ def structures(search: Search, lags: tuple[int, ...]) -> Iterator[Structure]:
             taps = replace(taps, mixing=block_diag(*blocks, *(np.eye(len(each)) for each in taps.inputs)))
         ranked = _ranked_terms(*taps.table(train))
         singles = tuple((column,) for column in range(len(taps.taps)))
-        own = tuple(
-            (i * output_order, i * output_order + 1) for i in range(search.outputs) if output_order > 1
-        )
+        own = tuple((i * output_order, i * output_order + 1) for i in range(search.outputs) if output_order > 1)
         for terms in dict.fromkeys([*(ranked[:count] for count in (1, 2, 3, 5, 8)), singles + own]):
             weights = sum(16 if len(term) == 1 else 36 for term in terms) * search.outputs
             if terms and weights <= _MOST_WEIGHTS:
                 yield Structure(taps, terms)
             if terms and len(terms) <= 2 and output_order <= 2 and search.outputs == 1:
                 yield Structure(taps, terms, knots=40)
+        levels = [i * output_order for i in range(search.outputs)]
+        for terms in dict.fromkeys(tuple(sorted(t)) for t in (combinations(levels, 2), ranked[:3], ranked)):
+            if terms and 4 * len(terms) * search.outputs <= _MOST_WEIGHTS:
+                yield Structure(taps, terms, knots=0)
 
 
 def _ranked_terms(points: Array, targets: Array, most: int = 8) -> tuple[Term, ...]:

@@ -1,7 +1,8 @@
-"""Linear models: output-error state-space models of rising order, and ARX. They also settle the dead times."""
+"""Linear models: output-error state-space models of rising order, and ARX."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -12,74 +13,36 @@ from nncontrol.networks import splines as sp
 from nncontrol.networks import state_space as ss
 
 ARX_ORDERS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
-_WORTH_A_DEAD_TIME = 0.97
 
 
-def search_output_error(search: Search, guess: tuple[int, ...], fixed: bool, feedback: bool) -> list[Branch]:
-    """One branch for each order, with the best input lags. ``guess`` is the estimated or ``fixed`` lags."""
-    low = 2 * search.outputs + 1
-    tried: dict[tuple[int, ...], float] = {}
-
-    def score(lags: tuple[int, ...]) -> float:
-        if lags not in tried:
-            tried[lags] = np.inf if tried and search.exhausted else _best(_orders(search, lags, low)).score
-        return tried[lags]
-
-    lags = guess
-    if not fixed:
-        for start in (tuple(1 + (lag - 1) // 2 for lag in guess), (1,) * len(guess)):
-            lags = start if _WORTH_A_DEAD_TIME * score(start) <= score(lags) else lags
-        for channel in range(len(lags)):
-            for step, needed in ((1, _WORTH_A_DEAD_TIME**2), (-1, 1.01)):
-                while 1 <= (moved := _moved(lags, channel, step))[channel] <= guess[channel] + 3:
-                    rival = min(score(lags), *tried.values()) if step < 0 else score(lags)
-                    if not score(moved) < needed * rival:
-                        break
-                    lags = moved
-        # Under feedback, y(k) explains u(k) just as well, and feedthrough would model the controller.
-        direct = tuple(0 if lag == 1 else lag for lag in lags)
-        if not feedback and score(direct) < 0.9 * score(lags):
-            lags = direct
-    search.trials.clear()  # those with other lags must not win by chance
-    search.allow(4)
-    return _orders(search, lags, 7 + 3 * search.outputs)
-
-
-def _moved(lags: tuple[int, ...], channel: int, step: int) -> tuple[int, ...]:
-    return tuple(lag + step * (i == channel) for i, lag in enumerate(lags))
-
-
-def _best(branches: Sequence[Branch]) -> Branch:
-    return min(branches, key=lambda branch: branch.score)
-
-
-def _orders(search: Search, lags: tuple[int, ...], highest: int) -> list[Branch]:
-    """Each order starts both from the subspace model and from the order below, and keeps the better."""
-    ladders = [_ladder(search, longest(fold.train), lags) for fold in search.folds]
+def search_output_error(search: Search, lags: tuple[int, ...]) -> list[Branch]:
+    """A branch for each order. Each starts from the subspace model and from the order below."""
     branches: list[Branch] = []
+    ladders = [_ladder(search, longest(fold.train), lags) for fold in search.folds]
     for fits in zip(*ladders, strict=False):
         branches.append(enter(search, list(fits)))
-        if len(branches) == highest or (search.exhausted and len(branches) >= search.outputs):
+        if len(branches) == 8 + 2 * search.outputs or (search.exhausted and len(branches) > search.outputs):
             break
     return branches
 
 
-def _ladder(search: Search, recordings: list[sp.Recording], lags: tuple[int, ...]) -> Iterator[ss.Fit]:
+def subspace_starts(search: Search, recordings: list[sp.Recording], lags: tuple[int, ...]) -> Iterator[ss.Fit]:
+    """Subspace models of rising order, from one state for each output."""
     rows, channels = count_rows(recordings), search.inputs + search.outputs
-    horizon = max(
-        min(20, (len(recordings[0][1]) - max(lags)) // 4, rows // (8 * channels), 120 // channels), 1
-    )
+    horizon = min(20, (len(recordings[0][1]) - max(lags)) // 4, rows // (8 * channels), 120 // channels)
     search.spent += search.step_cost(rows, 3 * horizon * channels) / search.outputs
-    subspace = ss.subspace_models(recordings, lags, horizon)
-    fit = improve(search, next(subspace))
-    while True:
+    return ss.subspace_models(recordings, lags, max(horizon, 1), search.outputs)
+
+
+def _ladder(search: Search, recordings: list[sp.Recording], lags: tuple[int, ...]) -> Iterator[ss.Fit]:
+    subspace = subspace_starts(search, recordings, lags)
+    starts = [next(subspace)]
+    while starts:
+        fit = improve(search, least_error([improve(search, start, iterations=8) for start in starts]))
         yield fit
-        starts = [start] if (start := next(subspace, None)) else []
+        starts = list(islice(subspace, 1))
         if np.isfinite(fit.error):
             starts.append(ss.add_state(fit, min(2 * float(fit.rates[0] / fit.spreads[0]), 0.7), search.rng))
-        if not starts:
-            return
-        fit = least_error([improve(search, start) for start in starts])
 
 
 def search_arx(search: Search, lags: tuple[int, ...]) -> None:

@@ -20,7 +20,7 @@ _PRECISE = 0.05  # only a model this close can tell feedthrough from chance
 Move = Callable[[ss.Fit], ss.Fit]
 
 
-def search_projections(search: Search, linear: Sequence[Branch], may_hasten: bool) -> None:
+def search_projections(search: Search, linear: Sequence[Branch], least_lags: Sequence[int]) -> None:
     """Give several orders one unit each, and then keep enlarging the best while that helps.
 
     A nonlinearity can hide modes from a linear fit, so orders above the best linear one are tried as well.
@@ -47,22 +47,21 @@ def search_projections(search: Search, linear: Sequence[Branch], may_hasten: boo
             seeds.append(seed)
     for branch in sorted(seeds, key=lambda seed: seed.score)[:2]:
         if branch.trial.error < 2 * least:
-            _grow(search, branch, may_hasten)
+            _grow(search, branch, least_lags)
 
 
-def _grow(search: Search, branch: Branch, may_hasten: bool) -> None:
+def _grow(search: Search, branch: Branch, least_lags: Sequence[int]) -> None:
     """Take every move that lowers the score, until a whole round brings none."""
     while True:
         before = branch
-        for name in ("unit", "smoothing", "knots", "state", *(range(search.inputs) if may_hasten else ())):
+        early = [i for i, lag in enumerate(branch.model.lags) if lag > least_lags[i]]
+        for name in ("unit", "smoothing", "knots", "state", *early):
             for move, smoothing in _moves(search, branch, name):
                 if search.exhausted or branch.trial.error < 10 * EXACT:
                     return
                 if not all(np.isfinite(fit.error) for fit in branch.fits):
                     return
-                moved = enter(
-                    search, [improve(search, move(fit), smoothing) for fit in branch.fits], smoothing
-                )
+                moved = enter(search, [improve(search, move(fit), smoothing) for fit in branch.fits], smoothing)
                 if moved.score < 0.99 * branch.score:
                     branch = moved
                     break
@@ -85,9 +84,7 @@ def _moves(search: Search, branch: Branch, name: str | int) -> Iterator[tuple[Mo
     elif name == "state":
         rates = (0.7, 0.3, 0.05)
         yield (
-            lambda fit: least_error(
-                [improve(search, ss.add_state(fit, r, search.rng), smoothing, 8) for r in rates]
-            ),
+            lambda fit: least_error([improve(search, ss.add_state(fit, r, search.rng), smoothing, 8) for r in rates]),
             smoothing,
         )
     elif isinstance(name, int) and model.lags[name] > (branch.trial.error > _PRECISE):
@@ -101,9 +98,7 @@ def _with_unit(search: Search, fit: ss.Fit, smoothing: float) -> ss.Fit:
     affordable = 2 / len(search.folds) / (5 * search.step_cost(fit.rows, starts[0].model.weights.size))
     starts = starts[: max(int(affordable), 4)]
     for iterations, kept in ((5, 3), (12, 1)):
-        starts = sorted((improve(search, s, smoothing, iterations) for s in starts), key=lambda s: s.error)[
-            :kept
-        ]
+        starts = sorted((improve(search, s, smoothing, iterations) for s in starts), key=lambda s: s.error)[:kept]
     return improve(search, ss.respan(starts[0], starts[0].model.curves.shape[1]), smoothing)
 
 
@@ -120,7 +115,5 @@ def _saturation(search: Search) -> Array | None:
     """The extremes at which an output dwells, as an overflow or a sensor at the end of its range does."""
     y = np.vstack([y for fold in search.folds for _, y in fold.train])
     extremes = np.array([y.min(axis=0), y.max(axis=0)])
-    dwells = np.array(
-        [np.mean(np.abs(y - end) < 1e-3 * np.ptp(y, axis=0), axis=0) > 0.015 for end in extremes]
-    )
+    dwells = np.array([np.mean(np.abs(y - end) < 1e-3 * np.ptp(y, axis=0), axis=0) > 0.015 for end in extremes])
     return np.where(dwells, extremes, [[-np.inf], [np.inf]]) if dwells.any() else None

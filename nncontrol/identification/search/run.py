@@ -8,12 +8,14 @@ from nncontrol.identification.search.grnn import search_grnn
 from nncontrol.identification.search.lagged import search_lagged
 from nncontrol.identification.search.linear import search_arx, search_output_error
 from nncontrol.identification.search.projections import search_projections
+from nncontrol.identification.search.timing import settle_lags
 from nncontrol.identification.search.trials import EXACT, Search
 from nncontrol.networks.splines import Recording
 
 # In nominal seconds: see Search.
-LINEAR, LAGGED, PROJECTIONS, GRNN, FINAL = 4.0, 9.0, 16.0, 1.5, 5.0
-TOTAL = 2 * LINEAR + LAGGED + PROJECTIONS + GRNN + FINAL
+TIMING, LINEAR, LAGGED, PROJECTIONS, GRNN, FINAL = 3.0, 4.0, 9.0, 16.0, 1.5, 5.0
+TOTAL = TIMING + LINEAR + LAGGED + PROJECTIONS + GRNN + FINAL
+_HOPELESS = 0.9
 
 
 def run_search(
@@ -28,9 +30,12 @@ def run_search(
     guess = estimate_dead_times(sample) if dead_times is None else dead_times
     feedback = has_feedback(sample)
     search = Search(make_folds(recordings, max(guess)), report, effort)
+    lags, may_feed_through = tuple(1 + samples for samples in guess), False
+    if dead_times is None:
+        search.allow(TIMING)
+        lags, may_feed_through = settle_lags(search, lags, feedback)
     search.allow(LINEAR)
-    linear = search_output_error(search, tuple(1 + d for d in guess), dead_times is not None, feedback)
-    lags = linear[0].model.lags
+    linear = search_output_error(search, lags)
     search_arx(search, lags)
     if method == "auto" and search.best().error < 10 * EXACT:
         return search, feedback
@@ -38,7 +43,11 @@ def run_search(
         search.allow(LAGGED)
         search_lagged(search, lags)
         search.allow(PROJECTIONS)
-        search_projections(search, linear, may_hasten=dead_times is None and not feedback)
+        search_projections(search, linear, least_lags=lags if dead_times else (int(not may_feed_through),) * len(lags))
+        if search.best().error > _HOPELESS and may_feed_through:
+            # An even function of u(k) is invisible to the linear models, which settled the lags.
+            search.allow(LAGGED / 3)
+            search_lagged(search, (0,) * len(lags))
     if method in ("auto", "grnn"):
         search.allow(GRNN if method == "auto" else PROJECTIONS)
         search_grnn(search, lags)

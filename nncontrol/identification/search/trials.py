@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nncontrol.core.arrays import Array
-from nncontrol.identification.data import Fold, repeats_training
+from nncontrol.identification.data import Fold, Stretch, repeats_training
 from nncontrol.identification.dynamics import Dynamics, free_run, size
 from nncontrol.networks.splines import Recording
 
@@ -59,6 +59,8 @@ class Search:
         self.repeated = repeats_training(self.folds[0])
         u, y = self.folds[0].train[0]
         self.inputs, self.outputs = u.shape[1], y.shape[1]
+        given = self.folds[0].held[0].given
+        self.learned = [Stretch(u, y, min(given, len(y) // 2)) for u, y in self.folds[0].train]
         self.rng = np.random.default_rng(0)
 
     def allow(self, seconds: float) -> None:
@@ -71,9 +73,7 @@ class Search:
 
     def step_cost(self, rows: int, weights: int) -> float:
         """The work of one Levenberg–Marquardt step."""
-        return 1e-6 * (
-            400 + rows * self.outputs * (0.2 + 0.012 * weights + 3e-5 * weights**2) + 1e-4 * weights**3
-        )
+        return 1e-6 * (400 + rows * self.outputs * (0.2 + 0.012 * weights + 3e-5 * weights**2) + 1e-4 * weights**3)
 
     def meter(self, rows: int, weights: int) -> Callable[[Array, float], bool]:
         """A ``stop`` for ``levenberg_marquardt`` that counts its steps, and ends it well past the limit."""
@@ -86,14 +86,17 @@ class Search:
 
     def add(self, method: str, structure: str, models: Sequence[Dynamics], refit: Refit) -> Trial:
         """Score a structure from its model on each fold."""
-        rmse = np.mean([_rmse(model, fold) for model, fold in zip(models, self.folds, strict=True)], axis=0)
-        error = float(np.exp(np.mean(np.log(np.hypot(rmse, EXACT)))))
+        held = np.mean([free_run_rmse(m, fold.held) for m, fold in zip(models, self.folds, strict=True)], axis=0)
+        error = charged = _geometric_mean(held)
+        if method != "grnn" and np.isfinite(error):
+            # Among many trials one drifts the right way by luck. It seldom does so on its training data too.
+            charged = _geometric_mean(np.maximum(held, free_run_rmse(models[0], self.learned) / 1.5))
         weights = size(models[0])
         if self.repeated:
             # A copy of the training input rewards memory. Among models within 1%, the smallest must win.
-            score = np.hypot(error, 0.01) * weights ** (10 * _SIZE_COST)
+            score = np.hypot(charged, 0.01) * weights ** (10 * _SIZE_COST)
         else:
-            score = error * weights**_SIZE_COST
+            score = charged * weights**_SIZE_COST
         score *= 1 if method == "linear" else _NONLINEAR_COST
         self.trials.append(Trial(method, structure, models, error, float(score), refit))
         self.report(structure, self.spent)
@@ -103,10 +106,14 @@ class Search:
         return min((t for t in self.trials if method in (None, t.method)), key=lambda trial: trial.score)
 
 
-def _rmse(model: Dynamics, fold: Fold) -> Array:
-    errors = [(s.y - free_run(model, s.u, s.y[: s.given]))[s.given :] for s in fold.held]
+def free_run_rmse(model: Dynamics, stretches: Sequence[Stretch]) -> Array:
+    errors = [(s.y - free_run(model, s.u, s.y[: s.given]))[s.given :] for s in stretches]
     with np.errstate(over="ignore", invalid="ignore"):
         return np.nan_to_num(np.sqrt(np.mean(np.vstack(errors) ** 2, axis=0)), nan=np.inf, posinf=np.inf)
+
+
+def _geometric_mean(rmse: Array) -> float:
+    return float(np.exp(np.mean(np.log(np.hypot(rmse, EXACT)))))
 
 
 def afresh(fit: Callable[[Sequence[Recording]], Dynamics]) -> Refit:

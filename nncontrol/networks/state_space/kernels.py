@@ -62,9 +62,7 @@ def run(
             x[i] += result[i]
         for i in range(rows - n):
             value = result[n + i]
-            y[k, i] = (
-                limits[0, i] if value < limits[0, i] else limits[1, i] if value > limits[1, i] else value
-            )
+            y[k, i] = limits[0, i] if value < limits[0, i] else limits[1, i] if value > limits[1, i] else value
         if not width:
             continue
 

@@ -122,9 +122,7 @@ class StateSpace:
             if len(self.curves) or np.isfinite(self.limits).any():  # then there may be several minima
                 draws = np.random.default_rng(0).normal(size=(24, self.order))
                 starts += sorted(draws, key=problem.cost)[:2]
-        solutions = [
-            levenberg_marquardt(problem, start, np.eye(self.order), iterations=15) for start in starts
-        ]
+        solutions = [levenberg_marquardt(problem, start, np.eye(self.order), iterations=15) for start in starts]
         return problem.state(min(solutions, key=lambda solution: solution.costs[-1]).weights)
 
     def simulate(self, u: Array, y0: Array) -> Array:
@@ -163,9 +161,7 @@ class _Start:
 
     def blocks(self, weights: Array) -> Iterator[tuple[Array, Array]]:
         model = self.model
-        _, ys, sensitivities = zip(
-            *model.sensitivities(self.v, self.state(weights), model.order), strict=True
-        )
+        _, ys, sensitivities = zip(*model.sensitivities(self.v, self.state(weights), model.order), strict=True)
         jacobian = self._whitened(np.vstack(sensitivities).transpose(2, 0, 1)).reshape(model.order, -1)
         yield (model.prior[1:] @ jacobian).T, self._whitened(self.y - np.vstack(ys)).ravel()
 

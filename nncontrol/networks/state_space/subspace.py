@@ -11,8 +11,10 @@ from nncontrol.networks.state_space.fitting import Fit
 from nncontrol.networks.state_space.model import StateSpace
 
 
-def subspace_models(recordings: Sequence[Recording], lags: tuple[int, ...], horizon: int) -> Iterator[Fit]:
-    """Models of order 1, 2, …, with no pole outside the unit circle.
+def subspace_models(
+    recordings: Sequence[Recording], lags: tuple[int, ...], horizon: int, lowest: int = 1
+) -> Iterator[Fit]:
+    """Models of rising order, from ``lowest`` if the data allows it, with no pole outside the unit circle.
 
     The state is what the last ``horizon`` samples tell of the next ``horizon`` outputs, beyond what the coming
     inputs do. Its leading directions give the states, and a regression on them gives the matrices.
@@ -31,9 +33,9 @@ def subspace_models(recordings: Sequence[Recording], lags: tuple[int, ...], hori
     weights = np.linalg.lstsq(np.hstack([past, v_future, ones]), y_future, rcond=1e-10)[0]
     expected = past @ weights[: past.shape[1]]
     directions, sizes, _ = np.linalg.svd(expected - expected.mean(axis=0), full_matrices=False)
-    states = np.sqrt(len(y)) * directions[:, sizes > 1e-11 * sizes[0]]
+    states = np.sqrt(len(y)) * directions[:, sizes >= 1e-11 * sizes[0]]
 
-    for order in range(1, states.shape[1] + 1):
+    for order in range(min(lowest, states.shape[1]), states.shape[1] + 1):
         x = states[:, :order]
         terms = np.hstack([x, v_future[:, :inputs], ones])[follows]
         targets = np.hstack([x[follows + 1] - x[follows], y_future[follows, :outputs]])

@@ -1,0 +1,68 @@
+"""``nncontrol identify``."""
+
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nncontrol.cli.output import announce_compiling, show
+from nncontrol.core.errors import NNControlError
+from nncontrol.core.files import check_writable
+
+if TYPE_CHECKING:
+    from nncontrol.identification.logs import Log
+
+_COLUMNS = "by name or by number from 1, separated by commas"
+
+
+def identify(
+    logs: Annotated[list[Path], typer.Argument(help="CSV, TSV, text, xlsx, MAT or PX4 ULog files of one plant.")],
+    inputs: Annotated[str | None, typer.Option(help=f"The input columns, {_COLUMNS}.")] = None,
+    outputs: Annotated[str | None, typer.Option(help=f"The output columns, {_COLUMNS}.")] = None,
+    dt: Annotated[float | None, typer.Option(help="The sample time in seconds, if there is no time column.")] = None,
+    time: Annotated[str | None, typer.Option(help="The time column, if its name does not tell.")] = None,
+    time_unit: Annotated[str | None, typer.Option(help="Its unit: ns, us, ms, s, min, h or d.")] = None,
+    method: Annotated[str, typer.Option(help="auto, linear, grnn or bsrnn.")] = "auto",
+    dead_time: Annotated[float | None, typer.Option(help="In seconds. By default it is estimated.")] = None,
+    effort: Annotated[float, typer.Option(help="Scales the work that the search may do.")] = 1.0,
+    save: Annotated[Path, typer.Option(help="The model, for tune, compare and nc.load.")] = Path("model.nnc"),
+    out: Annotated[Path, typer.Option(help="The validation report.")] = Path("identification.html"),
+) -> None:
+    """Find a model of a plant from its logs, validate it, and save it with a report."""
+    for path in (save, out):
+        check_writable(path)
+    written = [save.resolve(), out.resolve()]
+    if written[0] == written[1] or any(path.resolve() in written for path in logs):
+        raise NNControlError("--save and --out would overwrite each other or a log; give each its own file")
+
+    from nncontrol.identification.logs import read_log
+
+    def read(path: Path, dt: float | None) -> "Log":
+        return read_log(path, _names(inputs), _names(outputs), dt, time=time, time_unit=time_unit)
+
+    first = read(logs[0], dt)
+    everything = [first, *(read(path, first.dt) for path in logs[1:])]
+    notes = [f"{path.name}: {note}" for path, log in zip(logs, everything, strict=True) for note in log.notes]
+    u, y = (list(signal) for signal in zip(*(pair for log in everything for pair in log.recordings), strict=True))
+    typer.echo("\n".join([f"Read {sum(map(len, y)):,} samples, every {first.dt:g} s.", *notes]), err=True)
+
+    from nncontrol import storage
+    from nncontrol.identification.identify import identify
+    from nncontrol.reports.identification import scores_table
+
+    announce_compiling()
+    names = {"input_names": first.input_names, "output_names": first.output_names}
+    model = identify(u, y, first.dt, method, dead_time=dead_time, effort=effort, **names)
+    typer.echo("\n".join([repr(model), *model.notes, ""]))
+    show(scores_table(model))
+    model = dataclasses.replace(model, notes=(*model.notes, *notes))
+    storage.save(model, save)
+    model.save_html(out)
+    typer.echo(f"Model: {save}\nReport: {out}")
+    if model.simulates:
+        typer.echo(f"Next: nncontrol tune {save}")
+
+
+def _names(option: str | None) -> list[str] | None:
+    return None if option is None else [name.strip() for name in option.split(",") if name.strip()]
