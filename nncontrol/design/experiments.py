@@ -47,7 +47,7 @@ class _Dithered(Controller):
 
 
 def excited_runs(
-    env: ControlEnv, scenario: Scenario, controller: Any = None, samples: int = 6000, seed: int = 0
+    env: ControlEnv, scenario: Scenario, controller: Any = None, samples: int | None = None, seed: int = 0
 ) -> list[Run]:
     """Closed-loop runs through random set points, with random steps added to the input.
 
@@ -55,6 +55,8 @@ def excited_runs(
     input range and are halved until the outputs stay in theirs. Each later run has a quarter of the last one's,
     so that gentle operation is learned too. Of ``scenario`` only the noise is used.
     """
+    if samples is None:
+        samples = min(max(1500 * len(env.plant.state_names), 6000), 24_000)
     interface, steps = env.interface, whole(samples, "samples", 100 * RUNS) // RUNS
     controller = tune_pid(env) if controller is None else as_controller(controller, interface, env.memory)
     scenario = Scenario(noise=scenario.noise, process_noise=scenario.process_noise)
@@ -66,7 +68,7 @@ def excited_runs(
         levels = rng.uniform(*env.task.operating_range(), (10, len(interface.outputs)))
         task = Task.of(interface, levels[np.arange(steps) * len(levels) // steps], None)
         # Each input holds a level for three samples on average.
-        changes = np.cumsum(rng.random((steps, len(interface.inputs))) < 1 / 3, axis=0)
+        changes = np.cumsum(rng.random((steps, len(interface.inputs))) < 1 / 3, axis=0, dtype=int)
         dither = np.take_along_axis(rng.uniform(-size, size, (steps + 1, changes.shape[1])), changes, axis=0)
         episode = draw_episode(env.plant, task, scenario, rng, controller.preview)
         run = run_episode(episode, _Dithered(controller, dither * interface.inputs.half_span))

@@ -78,7 +78,7 @@ def design_lqr(
     effort
         The price of input. By default 1, raised tenfold while the loop is unstable at any operating point.
     integral_time
-        In seconds. By default five times the time constant of the loop without integral action.
+        In seconds. By default twice the time constant of the loop without integral action.
     """
     env = unwrap(env)
     interface, names = env.interface, env.plant.state_names
@@ -118,7 +118,7 @@ def _solve(model: _Local, interface: Interface, effort: float, steps: float | No
         closed = model.A - model.B @ ct.dlqr(model.A, model.B, weight, price, method="scipy")[0]
         # After a unit step a first-order loop's squared errors sum to half its time constant.
         start = model.equilibria()[0] * interface.outputs.half_span
-        steps = 10 * np.diag(start.T @ solve_discrete_lyapunov(closed.T, weight) @ start).clip(1)
+        steps = 4 * np.diag(start.T @ solve_discrete_lyapunov(closed.T, weight) @ start).clip(1)
     weights = block_diag(weight, error / np.square(steps))
     gain, cost, _ = ct.dlqr(model.A, model.B, weights, price, integral_action=model.C, method="scipy")
     return gain, cost

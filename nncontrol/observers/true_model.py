@@ -100,9 +100,8 @@ def _move_on(state: Array, u: Array, following: Array, memory: Array) -> None:
 def _kernels(measure: Kernel, advance: Kernel, compiled: bool = False) -> tuple[Kernel, Kernel, Kernel]:
     """``correct``, ``estimate`` and ``predict`` for one plant's kernels."""
     finish: Any = kernel(cache=False) if compiled else lambda function: function
-    corrected, estimated, predicted = (
-        step if compiled else unwrap(step) for step in (correct_with, estimate_with, predict_with)
-    )
+    steps: list[Kernel] = [correct_with, estimate_with, predict_with]
+    corrected, estimated, predicted = steps if compiled else map(unwrap, steps)
 
     @finish
     def observe(model: Array, x: Array, memory: Array, y: Array, H: Array) -> None:

@@ -32,9 +32,7 @@ def test_values_and_derivatives_of_a_tensor_are_scipys(degree):
     shape = [len(each) + degree + 1 for each in inner]
     peer = NdBSpline(tuple(clamped(each, degree) for each in inner), net.map_.weights.reshape(shape), degree)
     assert net.predict(X) == pytest.approx(peer(X))
-    assert net.derivative(X) == pytest.approx(
-        np.column_stack([peer(X, nu=nu) for nu in np.eye(3, dtype=int)])
-    )
+    assert net.derivative(X) == pytest.approx(np.column_stack([peer(X, nu=nu) for nu in np.eye(3, dtype=int)]))
     assert net.basis_functions(X).nnz == len(X) * (degree + 1) ** 3
 
 
@@ -46,10 +44,7 @@ def test_without_a_penalty_it_is_the_least_squares_spline():
 
 def test_the_chosen_penalty_beats_none_on_noisy_data():
     noisy = Y + np.random.default_rng(1).normal(0, 0.2, len(Y))
-    errors = [
-        np.std(BSNN(knots=1, penalty=p).fit(X[:200], noisy[:200]).predict(X[200:]) - Y[200:])
-        for p in (None, 0)
-    ]
+    errors = [np.std(BSNN(knots=1, penalty=p).fit(X[:200], noisy[:200]).predict(X[200:]) - Y[200:]) for p in (None, 0)]
     assert errors[0] < 0.12
     assert errors[0] < errors[1] / 3
 
@@ -58,9 +53,7 @@ def test_the_chosen_penalty_beats_none_on_noisy_data():
 def test_units_do_not_matter(interactions):
     net = BSNN(knots=2, interactions=interactions, penalty=1e-6)
     plain = net.fit(X, Y).predict(X)
-    assert net.fit(1e3 * X + 5, 1e-4 * Y + 7).predict(1e3 * X + 5) == pytest.approx(
-        1e-4 * plain + 7, abs=1e-10
-    )
+    assert net.fit(1e3 * X + 5, 1e-4 * Y + 7).predict(1e3 * X + 5) == pytest.approx(1e-4 * plain + 7, abs=1e-10)
 
 
 def test_updates_at_each_step_are_the_lms_rule():

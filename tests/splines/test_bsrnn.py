@@ -75,14 +75,11 @@ def test_hidden_states_with_a_learned_nonlinear_output_map():
 def test_the_full_gradient_matches_differences_and_the_truncated_one_does_not(output_map):
     training = GradientDescent(epochs=3)
     net = BSRNN(2, hidden=1, output_map=output_map, knots=1, degree=2, training=training).fit(U, Y)
-    problem = OutputError(
-        net.system_, [(U[:, None], Y[:, None])], [np.zeros((2, 1))], np.ones(1), not output_map
-    )
+    problem = OutputError(net.system_, [(U[:, None], Y[:, None])], [np.zeros((2, 1))], np.ones(1), not output_map)
     w = problem.weights
     differences = [(problem.cost(w + h) - problem.cost(w - h)) / 2e-6 for h in 1e-6 * np.eye(len(w))]
     full, truncated = (
-        sum(-2 * s.T @ r for s, r in replace(problem, truncated=flag, step=150).blocks(w))
-        for flag in (False, True)
+        sum(-2 * s.T @ r for s, r in replace(problem, truncated=flag, step=150).blocks(w)) for flag in (False, True)
     )
     assert full == pytest.approx(differences, abs=1e-5)
     assert truncated != pytest.approx(differences, abs=1e-2)

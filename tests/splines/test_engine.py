@@ -59,9 +59,14 @@ def test_no_row_joins_two_recordings():
     assert np.hstack(sp.Lags.of([1], []).table(recordings)).tolist() == [[1, 2], [2, 3], [10, 20], [20, 30]]
 
 
-def test_a_horizon_of_one_is_one_step_prediction():
+@given(st.floats(0.01, 100))
+def test_a_horizon_of_one_is_the_map_itself_inside_and_outside_its_range(size):
     model, u, y = random_recurrence()
-    assert model.simulate(u, y, 1)[3:] == pytest.approx(model.map(model.lags.regressors(u, y)))
+    u, y = size * u, size * y
+    points = model.lags.regressors(u, y)
+    expected = model.map.basis.design(points) @ model.map.weights.T
+    assert model.simulate(u, y, 1)[3:] == pytest.approx(expected)
+    assert model.map(points) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("horizon", [None, 7])
@@ -72,9 +77,7 @@ def test_sensitivities_match_differences_across_blocks(horizon, mixing, monkeypa
     blocks = [block for _, _, block in model.sensitivities(u, y, horizon)]
     weights = model.map.weights.ravel()
     direction = 1e-6 * np.random.default_rng(2).normal(size=len(weights))
-    above, below = (
-        model.with_weights(weights + sign * direction).simulate(u, y, horizon) for sign in (1, -1)
-    )
+    above, below = (model.with_weights(weights + sign * direction).simulate(u, y, horizon) for sign in (1, -1))
     assert len(blocks) > 1
     assert np.vstack(blocks) @ direction == pytest.approx((above - below)[3:] / 2, abs=1e-11)
 
@@ -117,6 +120,13 @@ def test_refining_never_holds_the_whole_jacobian():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < y.nbytes * model.map.weights.size / 5
+
+
+def test_a_run_that_diverges_ends_in_nan_and_keeps_its_start():
+    model, u, y = random_recurrence()
+    run = model.with_weights(1e30 * model.map.weights).simulate(u, y)
+    assert np.isfinite(run[:5]).all()
+    assert np.isnan(run[-1]).all()
 
 
 def test_wrong_shapes_never_reach_a_kernel():

@@ -14,12 +14,7 @@ def test_tables_1_and_2():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_example_1_the_full_gradient_helps_only_at_the_adaptive_rate(seed):
-    final = (
-        paper.example_1(seed)
-        .query("epoch == 50")
-        .pivot(index=["rate", "inner_knots"], columns="gradient")
-        .error
-    )
+    final = paper.example_1(seed).query("epoch == 50").pivot(index=["rate", "inner_knots"], columns="gradient").error
     ratio = final["full"] / final["truncated"]
     assert ratio["constant"].tolist() == pytest.approx([1, 1], abs=0.02)
     assert (ratio["adaptive"] < 1).all()

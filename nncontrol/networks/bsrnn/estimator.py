@@ -147,7 +147,9 @@ class BSRNN(BaseEstimator):
         The rows ``y0`` are returned as given. ``x0`` is a state vector or one value for each channel, and
         earlier inputs are taken to equal the first. A run that diverges holds infinities or NaN.
         """
-        outputs = self._fitted().readout(self.simulate_states(u, y0, x0=x0))
+        states, system = self.simulate_states(u, y0, x0=x0), self.system_
+        model_one = self.coordinates_ == "outputs"
+        outputs = states[:, present(system.dynamics.lags).argmax(axis=1)] if model_one else system.readout(states)
         if y0 is not None:
             given = self._signal(y0, "y0")[: len(outputs)]
             outputs[: len(given)] = given

@@ -145,7 +145,12 @@ class Basis:
             for axis, place in zip(self.axes, places, strict=False)
         ]
         term_rows = list(zip(self.starts, map(len, self.terms), places[len(self.axes) :], strict=False))
-        return pack(header, linear, axis_rows, term_rows, *tables)
+        return pack(header, self._is_even_cubic(), linear, axis_rows, term_rows, *tables)
+
+    def _is_even_cubic(self) -> bool:
+        return all(len(term) <= 2 for term in self.terms) and all(
+            axis.degree == 3 and np.ptp(np.diff(axis.knots)) <= 1e-9 * np.ptp(axis.knots) for axis in self.axes
+        )
 
     def check(self, points: Array) -> Array:
         """``points`` as the kernels need them, which check no bounds."""

@@ -14,7 +14,7 @@ from nncontrol.core.jit import kernel
 
 Indices = NDArray[np.int64]
 
-COLUMNS, LINEAR, AXES, TERMS, SIZE, ACTIVE, WIDTH, HEADER = range(8)
+COLUMNS, LINEAR, AXES, TERMS, SIZE, ACTIVE, WIDTH, EVEN_CUBIC, HEADER = range(9)
 AXIS_ROW = 5  # column, degree, spans, reach, where its knots and then its polynomials start
 TERM_ROW = 3  # first weight, number of axes, where their list starts
 VALUE = -1  # in place of a column to differentiate by
@@ -29,6 +29,16 @@ def workspace(basis: Array) -> tuple[Array, Indices, Array]:
 
 
 @kernel(inline="always")
+def confine(point: float, low: float, high: float, reach: float) -> tuple[float, float, float]:
+    """The nearest point of the range, how far along the tangent to go on from it, and that distance's slope."""
+    if point < low or point > high:
+        end = low if point < low else high
+        ratio = reach / hypot(reach, point - end)
+        return end, (point - end) * ratio, ratio * ratio * ratio
+    return point, 0.0, 1.0
+
+
+@kernel(inline="always")
 def locate(basis: Array, z: Array, local: Array) -> None:
     """For each axis at ``z``: its first active function, then the active functions' values and slopes."""
     rows = HEADER + 2 * int(basis[LINEAR])
@@ -37,11 +47,7 @@ def locate(basis: Array, z: Array, local: Array) -> None:
         point, width = z[int(basis[row])], int(basis[row + 1]) + 1
         spans, reach, knots = int(basis[row + 2]), basis[row + 3], int(basis[row + 4])
 
-        inside, beyond, fade = point, 0.0, 1.0
-        if point < basis[knots] or point > basis[knots + spans]:
-            inside = basis[knots] if point < basis[knots] else basis[knots + spans]
-            ratio = reach / hypot(reach, point - inside)
-            beyond, fade = (point - inside) * ratio, ratio * ratio * ratio
+        inside, beyond, fade = confine(point, basis[knots], basis[knots + spans], reach)
 
         span, count = 0, spans
         while count > 1:
@@ -134,18 +140,6 @@ def differentiate(
         count = expand(basis, z, local, column, index, value)
         for output in range(len(weights)):
             jacobian[output, column] = weigh(weights, output, count, index, value)
-
-
-@kernel
-def evaluate_rows(basis: Array, weights: Array, points: Array, outputs: Array, jacobians: Array) -> None:
-    """The map at each row of ``points``, and its Jacobian unless ``jacobians`` is empty."""
-    local, index, value = workspace(basis)
-    for row in range(len(points)):
-        count = activate(basis, points[row], local, index, value)
-        for output in range(len(weights)):
-            outputs[row, output] = weigh(weights, output, count, index, value)
-        if len(jacobians):
-            differentiate(basis, weights, points[row], local, index, value, jacobians[row])
 
 
 @kernel

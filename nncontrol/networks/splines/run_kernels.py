@@ -4,7 +4,8 @@ import numpy as np
 
 from nncontrol.core.arrays import Array
 from nncontrol.core.jit import kernel
-from nncontrol.networks.splines.kernels import Indices, activate, differentiate, weigh, workspace
+from nncontrol.networks.splines.even_cubic import evaluate, plan
+from nncontrol.networks.splines.kernels import EVEN_CUBIC, Indices, activate, differentiate, weigh, workspace
 
 
 @kernel
@@ -34,6 +35,9 @@ def run(
     without the sum if ``truncated``.
     """
     outputs, size = weights.shape
+    fast = basis[EVEN_CUBIC] and not len(sensitivity)
+    axes, numbers, terms = plan(basis)
+    values, count = np.empty(outputs), 0
     ring, depth = len(past), len(past) - 1
     local, index, value = workspace(basis)
     lagged = np.empty(len(taps))
@@ -57,9 +61,14 @@ def run(
                 total += mixing[column, tap] * lagged[tap]
             z[column] = total
 
-        count = activate(basis, z, local, index, value)
+        if fast:
+            evaluate(basis, weights, z, axes, numbers, terms, values)
+        else:
+            count = activate(basis, z, local, index, value)
+            for output in range(outputs):
+                values[output] = weigh(weights, output, count, index, value)
         for output in range(outputs):
-            past[now, output] = predicted[row, output] = weigh(weights, output, count, index, value)
+            past[now, output] = predicted[row, output] = values[output]
 
         if len(sensitivity):
             current = sensitivity[row]

@@ -6,8 +6,10 @@ import numpy as np
 
 from nncontrol.core.arrays import Array
 from nncontrol.core.errors import NNControlError
+from nncontrol.core.jit import kernel
 from nncontrol.networks.splines.basis import Basis
-from nncontrol.networks.splines.kernels import evaluate_rows
+from nncontrol.networks.splines.even_cubic import evaluate, plan
+from nncontrol.networks.splines.kernels import EVEN_CUBIC, activate, differentiate, weigh, workspace
 from nncontrol.networks.splines.least_squares import NormalEquations, row_blocks
 
 
@@ -49,8 +51,25 @@ class SplineMap:
         points = self.basis.check(points)
         outputs = np.empty((len(points), len(self.weights)))
         jacobians = np.empty((jacobian_rows, len(self.weights), points.shape[1]))
-        evaluate_rows(self.basis.packed, self.weights, points, outputs, jacobians)
+        _evaluate_rows(self.basis.packed, self.weights, points, outputs, jacobians)
         return outputs, jacobians
+
+
+@kernel
+def _evaluate_rows(basis: Array, weights: Array, points: Array, outputs: Array, jacobians: Array) -> None:
+    """The map at each row of ``points``, and its Jacobian unless ``jacobians`` is empty."""
+    if basis[EVEN_CUBIC] and not len(jacobians):
+        axes, numbers, terms = plan(basis)
+        for row in range(len(points)):
+            evaluate(basis, weights, points[row], axes, numbers, terms, outputs[row])
+        return
+    local, index, value = workspace(basis)
+    for row in range(len(points)):
+        count = activate(basis, points[row], local, index, value)
+        for output in range(len(weights)):
+            outputs[row, output] = weigh(weights, output, count, index, value)
+        if len(jacobians):
+            differentiate(basis, weights, points[row], local, index, value, jacobians[row])
 
 
 def regression(basis: Basis, points: Array, targets: Array) -> NormalEquations:
