@@ -29,6 +29,8 @@ _MODULES = {
     "simulation.iosys": ["to_iosys"],
     "simulation.conformance": ["check_controller"],
     "design.catalogue": ["make_controller"],
+    "observers.bsrnn": ["BSRNNObserver"],
+    "design.observers": ["make_observer"],
     "design.margins": ["margins"],
     "design.operating_points": ["operating_points"],
     "design.teaching": ["teach_grnn"],

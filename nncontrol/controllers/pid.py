@@ -164,7 +164,7 @@ class PID(Controller):
     def __repr__(self) -> str:
         names = ["kp", "ki", "kd", "tf", "b", "outer_gain"]
         shown = (
-            f"{name}={np.array2string(np.asarray(value, float), separator=', ', formatter={'all': '{:.4g}'.format})}"
+            f"{name}={np.array2string(np.add(value, 0.0), separator=', ', formatter={'all': '{:.4g}'.format})}"
             for name in names
             if (value := getattr(self, name)) is not None
         )

@@ -40,6 +40,10 @@ class Margins:
     crossover: float
     peak_sensitivity: float
 
+    def __repr__(self) -> str:
+        figures = (f"{name}={value:.4g}" for name, value in vars(self).items() if name != "stable")
+        return f"Margins(stable={self.stable}, {', '.join(figures)})"
+
 
 def margins(loop: Any) -> Margins:
     """The margins of the open loop L = C·G under negative feedback, continuous or discrete.

@@ -75,12 +75,22 @@ def _plot_estimates(run: Run, axes: list) -> dict:
     return lines
 
 
+class _ShownOnce(Figure):
+    """A notebook draws a cell's value, and then every open figure. Closing this one in between avoids a repeat."""
+
+    def _repr_mimebundle_(self, **_: object) -> None:
+        import matplotlib.pyplot as plt
+
+        if "inline" in plt.get_backend():
+            plt.close(self)
+
+
 def show_run(run: Run) -> Figure:
     """One run in a pyplot figure, which scripts can show and notebooks display."""
     import matplotlib.pyplot as plt
 
     columns = max(len(run.interface.outputs), len(run.interface.inputs))
     extra_rows = -(-min(len(run.estimate_names), MOST_STATES) // columns)
-    figure = draw_runs({run.title: run}, plt.figure(), extra_rows)
+    figure = draw_runs({run.title: run}, plt.figure(FigureClass=_ShownOnce), extra_rows)
     _plot_estimates(run, figure.axes[3 * columns :])
     return figure
