@@ -12,6 +12,7 @@ from nncontrol.core.arrays import Array, per_channel, positive
 from nncontrol.core.errors import NNControlError, unknown_name
 from nncontrol.core.interface import Channels, Interface
 from nncontrol.identification import data
+from nncontrol.identification.drift import final_offset
 from nncontrol.identification.dynamics import Dynamics, input_lags
 from nncontrol.identification.model import IdentifiedModel
 from nncontrol.identification.prediction import Predictors, linear_predictors, one_step_errors
@@ -112,7 +113,22 @@ def identify(
         report("Validating", effort * run.TOTAL)
         model = _assemble(search, method, trial, simulator, recordings, interface, centre, scale)
     doubts = {_FEEDBACK: feedback, _REPEATED: search.repeated, _FEEDTHROUGH: min(input_lags(simulator)) == 0}
-    return replace(model, notes=tuple(note for note, applies in doubts.items() if applies))
+    model = replace(model, notes=tuple(note for note, applies in doubts.items() if applies))
+    return _as_at_the_end(model, recordings[0]) if model.simulates and len(recordings) == 1 else model
+
+
+def _as_at_the_end(model: IdentifiedModel, recording: Recording) -> IdentifiedModel:
+    """The plant will next be as it was last, so the model takes on any drift of its outputs' levels."""
+    names = model.interface.outputs.names
+    offset = final_offset(model.simulator, recording) * model.scale[: len(names)]
+    offset[np.abs(offset) < 0.1 * model.validation.rmse["model"][2]] = 0.0
+    notes = [
+        f"The level of {name} drifts. The model has it as at the end of the data, {size:+.2g} from the average."
+        for name, size in zip(names, offset, strict=True)
+        if size
+    ]
+    centre = model.centre + np.pad(offset, (0, len(model.interface.inputs)))
+    return replace(model, centre=centre, notes=(*model.notes, *notes))
 
 
 def _assemble(

@@ -34,6 +34,8 @@ def run_search(
     if dead_times is None:
         search.allow(TIMING)
         lags, may_feed_through = settle_lags(search, lags, feedback)
+    if max(lags) - 1 < max(guess):  # the held-out runs need not wait for a dead time that is not there
+        search = Search(make_folds(recordings, max(max(lags) - 1, 0)), report, effort, spent=search.spent)
     search.allow(LINEAR)
     linear = search_output_error(search, lags)
     search_arx(search, lags)

@@ -1,16 +1,17 @@
 """Settling how many samples each input takes to act, by the free-run error of small linear models."""
 
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
 from nncontrol.identification.search.hidden import enter, improve, longest
-from nncontrol.identification.search.linear import subspace_starts
-from nncontrol.identification.search.trials import Search
+from nncontrol.identification.search.linear import arx_lags, fit_arx, subspace_starts
+from nncontrol.identification.search.trials import Search, afresh
 
 Lags = tuple[int, ...]
 
-_CLEARLY, _SLIGHTLY = 0.9, 0.998
+_GREATLY, _CLEARLY, _SLIGHTLY = 0.7, 0.9, 0.998
 _ABSORBED = 5  # a few more states stand in for a dead time this short
 
 
@@ -26,7 +27,7 @@ def settle_lags(search: Search, guess: Lags, feedback: bool) -> tuple[Lags, bool
     # Under a smooth input a dead time and a fast lag look alike, and a needless dead time spoils every model.
     sharp, prompt = _is_sharp(search), (1,) * len(guess)
     guess = guess if sharp else tuple(lag if lag > _ABSORBED else 1 for lag in guess)
-    lags = guess if score(guess) < (1 / _SLIGHTLY if sharp else _CLEARLY) * score(prompt) else prompt
+    lags = guess if score(guess) < (1 / _SLIGHTLY if sharp else _GREATLY) * score(prompt) else prompt
     for channel in (i for i, lag in enumerate(lags) if lag > 1):
         for step, needed in ((1, _SLIGHTLY if sharp else _CLEARLY), (-1, _SLIGHTLY)):
             while not search.exhausted:
@@ -44,11 +45,13 @@ def settle_lags(search: Search, guess: Lags, feedback: bool) -> tuple[Lags, bool
 
 
 def _score(search: Search, lags: Lags) -> float:
-    """The best of one, two and three states an output."""
+    """The best of one, two and three states an output, and of a short ARX model."""
     p = search.outputs
     orders = [islice(subspace_starts(search, longest(fold.train), lags), 0, 2 * p + 1, p) for fold in search.folds]
     branches = [enter(search, [improve(search, fit, 0, 12) for fit in fits]) for fits in zip(*orders, strict=False)]
-    return min(branch.score for branch in branches)
+    fit = partial(fit_arx, arx_lags(p, 3, lags, 3))
+    arx = search.add("linear", "ARX of order 3", [fit(fold.train) for fold in search.folds], afresh(fit))
+    return min(arx.score, *(branch.score for branch in branches))
 
 
 def _is_sharp(search: Search) -> bool:
