@@ -7,7 +7,6 @@ from scipy.signal import max_len_seq
 
 from nncontrol.core.arrays import Array, per_channel, positive, whole
 from nncontrol.core.errors import NNControlError
-from nncontrol.core.signals import Chirp
 
 
 def prbs(steps: int, amplitude: Any = 1.0, *, hold: int = 1, seed: int = 0) -> Array:
@@ -60,13 +59,9 @@ def chirp(steps: int, dt: float, band: tuple[float, float], amplitude: Any = 1.0
     """
     steps, sweeps, amplitudes = whole(steps, "steps", 2), whole(sweeps, "sweeps"), _amplitudes(amplitude)
     low, high = _band(band, dt)
-    columns = []
-    for i, size in enumerate(amplitudes):
-        duration = steps * dt / (sweeps + i)
-        sweep, within = np.divmod(np.arange(steps) * dt, duration)
-        # A downward sweep is the upward one played backwards, so the signal has no jumps.
-        columns.append(Chirp(size, low, high, duration).at(np.where(sweep % 2, duration - within, within)))
-    return np.hstack(columns)
+    progress = np.arange(steps)[:, None] / steps * (sweeps + np.arange(len(amplitudes)))
+    frequencies = high - (high - low) * np.abs(progress % 2 - 1)
+    return amplitudes * np.sin(2 * np.pi * dt * np.cumsum(frequencies, axis=0))
 
 
 def _amplitudes(amplitude: Any) -> Array:

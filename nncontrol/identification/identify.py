@@ -168,6 +168,8 @@ def _assemble(
 
 
 def _guided_if_better(search: Search, trial: Trial, arx: Predictors) -> Predictors:
+    if any(fold.held[0].given < data.LEAD for fold in search.folds):  # too short for a free run to settle
+        return arx
     guided = linear_predictors(search.folds, trial.models, with_guide=True)
     return guided if guided.beats(arx, 0.98) else arx
 

@@ -178,7 +178,10 @@ def model_plant(
     added = round(positive(delay, "delay", or_zero=True) / model.dt, 6)
     if added % 1:
         raise NNControlError(f"a model's delay must be a multiple of dt = {model.dt:g}; got {delay:g}")
-    inputs, outputs = model.interface.inputs, model.interface.outputs
+    inputs, outputs = (  # python-control refuses a point in a signal's name
+        replace(side, names=tuple(name.replace(".", "_") for name in side.names))
+        for side in (model.interface.inputs, model.interface.outputs)
+    )
     inputs = inputs if input_range is None else Channels.of(inputs.names, input_range, "input_range")
     outputs = outputs if output_range is None else Channels.of(outputs.names, output_range, "output_range")
     p = len(outputs)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nncontrol.core.arrays import Array
-from nncontrol.identification.data import Fold, count_rows
+from nncontrol.identification.data import LEAD, Fold, count_rows
 from nncontrol.identification.dynamics import Dynamics, Lagged, free_run, input_lags
 from nncontrol.networks import splines as sp
 
@@ -16,17 +16,31 @@ RIDGES = (
     (0, 0, 1),
     *((size, power, cross) for size in (10, 100, 1e3) for power in (0, 1) for cross in (1, 10)),
 )
-_GUIDE_ROWS = 8
+_EARLY_ROWS = 8
 _GUIDE_BOUND = 100.0
 
 
 def predict(predictor: Lagged, simulator: Dynamics, u: Array, y: Array, horizon: int) -> Array:
     """Row k from the outputs up to k − ``horizon``. Rows with too little past repeat the last of those."""
+    if len(predictor.lags.inputs) == u.shape[1]:
+        return _ahead(predictor, u, y, horizon, predictor.lags.depth)
+    # The free run starts from some measured rows, which the predictions of those same rows must not see.
+    given, depth = _guide_rows(simulator), predictor.lags.depth
+    result = _ahead(predictor, guided(simulator, u, y, given), y, horizon, max(depth, given))
+    u, y = u[: given + horizon - 1], y[: given + horizon - 1]
+    early = guided(simulator, u, y, _EARLY_ROWS)
+    result[: len(y)] = _ahead(predictor, early, y, horizon, max(depth, _EARLY_ROWS))
+    return result
+
+
+def _guide_rows(simulator: Dynamics) -> int:
+    return LEAD + max(max(input_lags(simulator)) - 1, 0)
+
+
+def _ahead(predictor: Lagged, u: Array, y: Array, horizon: int, first: int) -> Array:
+    """Start at every row from ``first`` on, all at once, and keep each run's last step."""
     lags, outputs = predictor.lags, y.shape[1]
     result = y[np.maximum(np.arange(len(y)) - horizon, 0)]
-    first = lags.depth
-    if len(lags.inputs) > u.shape[1]:
-        u, first = guided(simulator, u, y), max(first, _GUIDE_ROWS)
     taps = lags.taps
     for block in sp.row_blocks(first, len(y) - horizon + 1, len(taps) + horizon * outputs):
         starts = np.arange(block.start, block.stop)
@@ -45,9 +59,9 @@ def predict(predictor: Lagged, simulator: Dynamics, u: Array, y: Array, horizon:
     return result
 
 
-def guided(simulator: Dynamics, u: Array, y: Array) -> Array:
+def guided(simulator: Dynamics, u: Array, y: Array, given: int) -> Array:
     """The inputs, and beside them the simulator's free run, for a linear predictor to correct."""
-    run = free_run(simulator, u, y[:_GUIDE_ROWS])
+    run = free_run(simulator, u, y[:given])
     return np.hstack([u, np.nan_to_num(run).clip(-_GUIDE_BOUND, _GUIDE_BOUND)])
 
 
@@ -93,11 +107,17 @@ def linear_predictors(folds: Sequence[Fold], simulators: Sequence[Dynamics], wit
     ages = lags.taps[:, 1] - np.r_[[0] * outputs, np.subtract(first, 1), [0] * outputs][lags.taps[:, 0]]
 
     def extended(recordings: Sequence[sp.Recording], simulator: Dynamics) -> list[sp.Recording]:
-        return [(guided(simulator, u, y) if with_guide else u, y) for u, y in recordings]
+        given = _guide_rows(simulator)
+        return [(guided(simulator, u, y, given) if with_guide else u, y) for u, y in recordings]
+
+    def regress(recordings: Sequence[sp.Recording], simulator: Dynamics) -> _Regression:
+        # The guide's first rows are copies of y, and must not be among the targets.
+        skip = max(_guide_rows(simulator) - lags.depth, 0) * with_guide
+        return _Regression(lags, ages, [(u[skip:], y[skip:]) for u, y in extended(recordings, simulator)])
 
     regressions, held = [], []
     for fold, simulator in zip(folds, simulators, strict=True):
-        regressions.append(_Regression(lags, ages, extended(fold.train, simulator)))
+        regressions.append(regress(fold.train, simulator))
         stretches = [replace(s, u=extended([(s.u, s.y)], simulator)[0][0]) for s in fold.held]
         held.append(_held_table(lags, Fold([], stretches)))
 
@@ -115,7 +135,7 @@ def linear_predictors(folds: Sequence[Fold], simulators: Sequence[Dynamics], wit
         f"{name} on the measurements and the free run" if with_guide else name,
         [regression.model(chosen) for regression in regressions],
         errors[np.arange(outputs), best],
-        lambda recordings, simulator: _Regression(lags, ages, extended(recordings, simulator)).model(chosen),
+        lambda recordings, simulator: regress(recordings, simulator).model(chosen),
     )
 
 

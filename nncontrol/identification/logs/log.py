@@ -135,10 +135,15 @@ def read_log(
     return Log(
         tuple((part[:, :split].copy(), part[:, split:].copy()) for part in sampled.recordings),
         sampled.dt,
-        tuple(map(table.name, u_columns)),
-        tuple(map(table.name, y_columns)),
+        tuple(_label(table, i) for i in u_columns),
+        tuple(_label(table, i) for i in y_columns),
         (*table.notes, *notes, *sampled.notes),
     )
+
+
+def _label(table: Table, position: int) -> str:
+    name = table.name(position)
+    return f"column {name}" if name.isdecimal() else name
 
 
 def _positions(table: Table, columns: Columns, role: str, letter: str) -> list[int]:

@@ -83,10 +83,8 @@ class Table:
     def numbers(self, position: int) -> Array:
         """A column as numbers, with NaN for empty cells. Text and infinity are refused."""
         cells = self.cells[position]
-        if pd.api.types.is_numeric_dtype(cells):
-            values = cells.to_numpy(dtype=float)
-        else:
-            values = self._parse(position)
+        numeric = pd.api.types.is_numeric_dtype(cells)
+        values = cells.to_numpy(dtype=float) if numeric else self._parse(position)
         if np.isinf(values).any():
             row = int(np.isinf(values).argmax())
             raise NNControlError(f"{self.where(row, position)} is infinite; correct the cell or leave it empty")

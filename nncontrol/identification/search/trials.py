@@ -80,7 +80,7 @@ class Search:
 
         def stop(_: Array, cost: float) -> bool:
             self.spent += self.step_cost(rows, weights)
-            return self.spent > self.limit + 3 or cost < EXACT**2 / 100
+            return self.spent > self.limit + 3 * self.effort or cost < EXACT**2 / 100
 
         return stop
 
