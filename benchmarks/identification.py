@@ -79,7 +79,18 @@ def frols(lags, degree, terms, u, y):
     return simulate
 
 
+def with_feedthrough(fit, u, y):
+    """The same peer, given each input a sample early."""
+
+    def early(u):
+        return np.vstack([u[1:], u[-1:]])
+
+    simulate = fit(early(u), y)
+    return lambda u, y0: simulate(early(u), y0)
+
+
 def tuned(candidates, u, y, given):
+    candidates = [*candidates, *(partial(with_feedthrough, fit) for fit in candidates)]
     cut = 3 * len(y) // 4
     held = u[cut - given : cut + 5000], y[cut - given : cut + 5000]
     return min(candidates, key=lambda fit: rmse(fit(u[:cut], y[:cut]), *held, given))(u, y)

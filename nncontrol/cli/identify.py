@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -52,7 +52,7 @@ def identify(
     from nncontrol.reports.identification import scores_table
 
     announce_compiling()
-    names = {"input_names": first.input_names, "output_names": first.output_names}
+    names: dict[str, Any] = {"input_names": first.input_names, "output_names": first.output_names}
     model = identify(u, y, first.dt, method, dead_time=dead_time, effort=effort, **names)
     typer.echo("\n".join([repr(model), *model.notes, ""]))
     show(scores_table(model))

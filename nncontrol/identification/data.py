@@ -95,12 +95,22 @@ def split(recordings: Sequence[Recording], quarter: int, dead_time: int = 0) -> 
     return Fold(train, held)
 
 
+def spare_quarters(recordings: Sequence[Recording]) -> list[int]:
+    """The quarters that can be held out, last first. One that holds the only step of a test cannot."""
+
+    def movement(parts: Sequence[Recording]) -> Array:
+        return np.sum([np.abs(np.diff(u, axis=0)).sum(axis=0) for u, _ in parts], axis=0)
+
+    quarters, needed = list(reversed(range(FOLDS))), 0.2 * movement(recordings)
+    return [q for q in quarters if np.all(movement(split(recordings, q).train) >= needed)] or quarters
+
+
 def make_folds(recordings: Sequence[Recording], dead_time: int) -> list[Fold]:
     """The folds that models are chosen on, the chronological one first. Long recordings are sampled."""
     if count_rows(recordings) * recordings[0][1].shape[1] <= CROSS_VALIDATED_VALUES:
-        folds = [split(recordings, quarter, dead_time) for quarter in reversed(range(FOLDS))]
+        folds = [split(recordings, quarter, dead_time) for quarter in spare_quarters(recordings)]
         return [fold for fold in folds if fold.held]
-    fold = split(recordings, FOLDS - 1, dead_time)
+    fold = split(recordings, spare_quarters(recordings)[0], dead_time)
     rows = int(np.clip(200 * max(correlation_time(recordings), dead_time), 12_000, 100_000))
     rows = max(rows // recordings[0][1].shape[1], 5000)
     held = liveliest([(stretch.u, stretch.y) for stretch in fold.held], rows)

@@ -16,6 +16,7 @@ from nncontrol.identification import plant_kernels
 from nncontrol.identification.dynamics import input_lags
 from nncontrol.identification.model import IdentifiedModel
 from nncontrol.networks.splines import Recurrence
+from nncontrol.networks.splines.kernels import Indices
 from nncontrol.networks.state_space import StateSpace
 
 _STEPS = (0.5, 1.0, -1.0, 0.0)  # the default reference, in standard deviations of the output
@@ -94,7 +95,7 @@ class ModelPlant(Plant):
         p = len(outputs)
         size = np.minimum(self.model.scale[:p], outputs.half_span / 2)
         aims = self.start[:p] + size * np.column_stack([np.roll(_STEPS, i) for i in range(p)])
-        aims = aims.clip(outputs.unscale(-0.9), outputs.unscale(0.9))
+        aims = outputs.unscale(outputs.scale(aims).clip(-0.9, 0.9))
         levels = np.array([self.settle(aim)[0][:p] for aim in aims]).clip(outputs.low, outputs.high)
         return Steps(np.arange(len(levels)) * steps * self.interface.dt / len(levels), levels)
 
@@ -136,7 +137,7 @@ class ModelPlant(Plant):
         return pack(y, own, np.tile(u, self._depth(False) - 1))
 
     @cached_property
-    def _taps(self) -> Array:
+    def _taps(self) -> Indices:
         """(channel, lag), with the inputs' lags counted so that the shortest is 1."""
         simulator, p = self.model.simulator, len(self.interface.outputs)
         taps = (
@@ -191,7 +192,7 @@ def model_plant(
     plant = ModelPlant(model, Interface(model.dt, inputs, outputs, rest=rest), _CALM, int(added), bound)
     plant = replace(plant, start=plant.usual_state())
     if x0 is None:
-        start, rest = plant.settle(model.centre[:p].clip(outputs.unscale(-0.8), outputs.unscale(0.8)), held)
+        start, rest = plant.settle(outputs.unscale(outputs.scale(model.centre[:p]).clip(-0.8, 0.8)), held)
     elif (start := as_floats(x0, "x0").ravel()).size != plant.start.size:
         raise NNControlError(
             f"x0 has {start.size} values; give one for each of {', '.join(plant.state_names)}, "

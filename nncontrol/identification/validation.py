@@ -1,9 +1,10 @@
 """How a model does on data that it was not trained on, beside persistence and the linear model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.signal import correlate
 
 from nncontrol.core.arrays import Array
@@ -62,7 +63,7 @@ class Validation:
 
 
 def validate(
-    folds: Sequence[Fold], pairs: dict[str, Sequence[Pair]], horizon: int, centre: Array, scale: Array
+    folds: Sequence[Fold], pairs: Mapping[str, Sequence[Pair]], horizon: int, centre: Array, scale: Array
 ) -> Validation:
     """Score one pair a fold. The data is standardised, and ``centre`` and ``scale`` (outputs first) undo that."""
     cases = [(i, stretch) for i, fold in enumerate(folds) for stretch in fold.held]
@@ -96,7 +97,7 @@ def validate(
     )
 
 
-def good_enough(free_run_rmse: Array, one_step_rmse: Array, spread: Array | float) -> Array:
+def good_enough(free_run_rmse: Array, one_step_rmse: Array, spread: Array) -> NDArray[np.bool_]:
     fit = 100 * (1 - free_run_rmse / spread)
     return (fit >= SIMULATES_FROM) | ((fit >= _NOISY_FROM) & (free_run_rmse < 1.1 * one_step_rmse))
 

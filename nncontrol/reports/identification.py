@@ -57,6 +57,7 @@ def draw_residuals(model: IdentifiedModel) -> Figure:
     lags, band = validation.autocorrelation.shape[1] - 1, 2.58 / np.sqrt(validation.rows)
     lines = {}
     for i, (name, (own, cross)) in enumerate(zip(outputs.names, axes, strict=True)):
+        own.set_axisbelow(True)
         own.bar(np.arange(1, lags + 1), validation.autocorrelation[i, 1:], color=COLOURS[0], width=0.6)
         for j, colour in enumerate(np.resize(COLOURS[2:], len(inputs))):
             (lines[f"with {inputs.names[j]}"],) = cross.plot(

@@ -237,3 +237,10 @@ def test_a_real_flight_is_predicted_and_not_simulated(data):
     errors = np.mean((model.predict(log.u, log.y) - log.y)[cut:] ** 2, axis=0)
     arx = fit_arx(Lags.of([12] * 3, [12] * 3), [(log.u[:cut], log.y[:cut])]).simulate(log.u, log.y, 1)
     assert np.all(errors < 1.05 * np.mean((arx - log.y)[cut:] ** 2, axis=0))
+
+
+def test_a_single_step_test_is_enough():
+    u = np.r_[np.zeros(100), np.ones(200)]
+    y = 2 * lfilter([0, 0.05], [1, -0.95], u)
+    model = nc.identify(u, y + 0.02 * np.random.default_rng(7).normal(size=300), 1.0, "linear", effort=0.05)
+    assert model.simulates and rms(model.simulate(u, y[:20])[:, 0] - y) < 0.02

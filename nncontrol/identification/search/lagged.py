@@ -198,7 +198,8 @@ def _ranked_terms(points: Array, targets: Array, most: int = 8) -> tuple[Term, .
     blocks: dict[Term, Array] = {(i,): np.polynomial.legendre.legvander(z[:, i], 7)[:, 2:] for i in columns}
     for i, j in list(combinations(columns, 2))[:200]:
         blocks[i, j] = np.column_stack([z[:, i], z[:, j], np.ones(len(z))]) * z[:, [i]] * z[:, [j]]
-    chosen, newest = [], np.column_stack([np.ones(len(z)), z])
+    chosen: list[Term] = []
+    newest = np.column_stack([np.ones(len(z)), z])
     while blocks and len(chosen) < most:
         span = np.linalg.qr(newest)[0]
         targets = targets - span @ (span.T @ targets)

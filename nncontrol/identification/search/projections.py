@@ -33,7 +33,8 @@ def search_projections(search: Search, linear: Sequence[Branch], least_lags: Seq
     smoothing = min(3 / usable[0].fits[0].rows, 0.01)
     limits = _saturation(search)
     orders = dict.fromkeys([plateau, plateau + 1, 1, plateau + 3, max(plateau - 1, 0), plateau + 2])
-    seeds, seeding_ends = [], (search.spent + search.limit) / 2
+    seeds: list[Branch] = []
+    seeding_ends = (search.spent + search.limit) / 2
     for tried, branch in enumerate(usable[i] for i in orders if i < len(usable)):
         if tried and (search.spent > seeding_ends or (tried >= 3 and not seeds)):
             break
@@ -55,7 +56,8 @@ def _grow(search: Search, branch: Branch, least_lags: Sequence[int]) -> None:
     while True:
         before = branch
         early = [i for i, lag in enumerate(branch.model.lags) if lag > least_lags[i]]
-        for name in ("unit", "smoothing", "knots", "state", *early):
+        names: list[str | int] = ["unit", "smoothing", "knots", "state", *early]
+        for name in names:
             for move, smoothing in _moves(search, branch, name):
                 if search.exhausted or branch.trial.error < 10 * EXACT:
                     return
@@ -70,6 +72,7 @@ def _grow(search: Search, branch: Branch, least_lags: Sequence[int]) -> None:
 
 
 def _moves(search: Search, branch: Branch, name: str | int) -> Iterator[tuple[Move, float]]:
+    """The changes of one kind, each with its smoothing. A number means reading that input sooner."""
     model, smoothing = branch.model, branch.smoothing
     size = model.curves.shape[1]
     if name == "smoothing":
@@ -115,5 +118,6 @@ def _saturation(search: Search) -> Array | None:
     """The extremes at which an output dwells, as an overflow or a sensor at the end of its range does."""
     y = np.vstack([y for fold in search.folds for _, y in fold.train])
     extremes = np.array([y.min(axis=0), y.max(axis=0)])
-    dwells = np.array([np.mean(np.abs(y - end) < 1e-3 * np.ptp(y, axis=0), axis=0) > 0.015 for end in extremes])
+    counts = np.array([np.sum(np.abs(y - end) < 1e-3 * np.ptp(y, axis=0), axis=0) for end in extremes])
+    dwells = counts > max(0.015 * len(y), 4 * len(search.folds))
     return np.where(dwells, extremes, [[-np.inf], [np.inf]]) if dwells.any() else None

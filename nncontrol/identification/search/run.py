@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from nncontrol.identification.data import FOLDS, liveliest, make_folds, split
+from nncontrol.identification.data import liveliest, make_folds, spare_quarters, split
 from nncontrol.identification.search.dead_time import estimate_dead_times, has_feedback
 from nncontrol.identification.search.grnn import search_grnn
 from nncontrol.identification.search.lagged import search_lagged
@@ -26,7 +26,7 @@ def run_search(
     report: Callable[[str, float], None],
 ) -> tuple[Search, bool]:
     """Try the linear models, then those of ``method``. Also returns whether the data shows feedback."""
-    sample = liveliest(split(recordings, FOLDS - 1).train, 20_000)
+    sample = liveliest(split(recordings, spare_quarters(recordings)[0]).train, 20_000)
     guess = estimate_dead_times(sample) if dead_times is None else dead_times
     feedback = has_feedback(sample)
     search = Search(make_folds(recordings, max(guess)), report, effort)

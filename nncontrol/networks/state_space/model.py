@@ -133,7 +133,7 @@ class StateSpace:
         return np.vstack([y0, y[given - first :]])
 
     @cached_property
-    def _arrays(self) -> tuple[Array, ...]:
+    def _arrays(self) -> tuple[Array, Array, Array, Array, Array]:
         return self.basis.packed, self.matrix, self.projections, self.curves, self.limits
 
 

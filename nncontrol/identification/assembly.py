@@ -1,0 +1,80 @@
+"""From the chosen simulator to a whole model, with its predictor and its scores."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nncontrol.core.arrays import Array
+from nncontrol.core.interface import Interface
+from nncontrol.identification import data
+from nncontrol.identification.drift import final_offset
+from nncontrol.identification.dynamics import Dynamics
+from nncontrol.identification.model import IdentifiedModel
+from nncontrol.identification.prediction import linear_predictors
+from nncontrol.identification.search.finish import MOST_ROWS
+from nncontrol.identification.search.predictors import best_predictors, guided_if_better
+from nncontrol.identification.search.trials import Search, Trial, free_run_rmse
+from nncontrol.identification.validation import good_enough, validate
+from nncontrol.networks.splines import Recording
+
+
+def assemble(
+    search: Search, method: str, trial: Trial, simulator: Dynamics, recordings: list[Recording],
+    interface: Interface, centre: Array, scale: Array,
+) -> IdentifiedModel:  # fmt: skip
+    """Give the simulator a predictor, and score both."""
+    linear, folds = search.best("linear"), search.folds
+    arx = linear_predictors(folds, linear.models, with_guide=False)
+    predicting, predictors = best_predictors(search, method, trial, arx)
+    baseline = predictors if trial is linear and predicting == "linear" else guided_if_better(search, linear, arx)
+    pairs = {
+        name: list(zip(each.models, its.models, strict=True))
+        for name, each, its in (("model", trial, predictors), ("linear", linear, baseline))
+    }
+    pace = data.correlation_time(recordings)
+    if len(folds) == 1:  # the search saw only a sample of the held-out rows
+        held = data.split(
+            recordings, data.spare_quarters(recordings)[0], max(folds[0].held[0].given - data.LEAD, 0)
+        ).held
+        most = MOST_ROWS // 2 // len(held) + held[0].given
+        folds = [data.Fold([], [replace(s, u=s.u[:most], y=s.y[:most]) for s in held])]
+    horizon = int(min(np.clip(pace, 10, 25), max(len(s.y) for s in folds[0].held) // 4 + 2))
+    validation = validate(folds, pairs, horizon, centre, scale)
+
+    # A held-out part can be too quiet to fail on, so the model must also follow the data that it has learned.
+    spread = np.vstack([stretch.y for stretch in search.learned]).std(axis=0).clip(1)
+    follows = good_enough(free_run_rmse(simulator, search.learned), np.sqrt(predictors.errors), spread)
+    simulates = tuple(map(bool, follows & np.array(validation.simulates)))
+    validation = replace(
+        validation, simulates=simulates, tried=_summary(search, trial, validation.spread / scale[: len(spread)])
+    )
+
+    predictor = predictors.refit(data.liveliest(recordings, MOST_ROWS), simulator)
+    named = (
+        (trial.method, trial.structure) if all(simulates) or method != "auto" else (predicting, predictors.structure)
+    )
+    model = IdentifiedModel(*named, simulator, predictor, interface, centre, scale, pace, validation)
+    return _as_at_the_end(model, recordings[0]) if model.simulates and len(recordings) == 1 else model
+
+
+def _as_at_the_end(model: IdentifiedModel, recording: Recording) -> IdentifiedModel:
+    """The plant will next be as it was last, so the model takes on any drift of its outputs' levels."""
+    names = model.interface.outputs.names
+    offset = final_offset(model.simulator, recording) * model.scale[: len(names)]
+    offset[np.abs(offset) < np.maximum(0.1 * model.validation.rmse["model"][2], 1e-4 * model.validation.spread)] = 0.0
+    notes = [
+        f"The level of {name} drifts. The model has it as at the end of the data, {size:+.2g} from the average."
+        for name, size in zip(names, offset, strict=True)
+        if size
+    ]
+    centre = model.centre + np.pad(offset, (0, len(model.interface.inputs)))
+    return replace(model, centre=centre, notes=(*model.notes, *notes))
+
+
+def _summary(search: Search, chosen: Trial, spread: Array) -> tuple[tuple[str, str, float], ...]:
+    """The chosen trial, then the best of each kind of structure."""
+    kinds: dict[tuple[str, str], Trial] = {}
+    for trial in [chosen, *sorted(search.trials, key=lambda trial: trial.score)]:
+        kinds.setdefault((trial.method, trial.structure.split()[0]), trial)
+    usual = np.exp(np.mean(np.log(spread)))
+    return tuple((t.method, t.structure, float(100 * (1 - t.error / usual))) for t in kinds.values())
