@@ -8,6 +8,8 @@ SAVED_CLASSES = {
     "PredictiveGRNN": "controllers.predictive_grnn",
     "AdaptiveEstimator": "controllers.adaptive_estimator",
     "AdaptiveGRNN": "controllers.adaptive_grnn",
+    "GRNNMPC": "controllers.grnn_mpc.controller",
+    "LearnedModel": "controllers.grnn_mpc.model",
     "IdentifiedModel": "identification.model",
     "Validation": "identification.validation",
     "GRNNRecurrence": "identification.grnn_recurrence",

@@ -68,11 +68,24 @@ def _lqr(env: ControlEnv, gain_sign: Any, **options: Any) -> Controller:
     return design_lqr(env, **_accept(design_lqr, options, "lqr"))
 
 
+def _grnn_mpc(env: ControlEnv, gain_sign: Any, model: Any = None, **options: Any) -> Controller:
+    from nncontrol.controllers.grnn_mpc import GRNNMPC
+    from nncontrol.design.rehearsal import find_gain_sign, rehearse
+
+    _accept(GRNNMPC, options, "grnn-mpc")
+    model_use = "none"
+    if gain_sign is None:
+        gain_sign, model_use = find_gain_sign(env), "gain's sign"
+    controller = GRNNMPC(gain_sign, **options, interface=env.interface, model_use=model_use)
+    return controller if model is None else rehearse(controller, model, env)
+
+
 CONTROLLERS: dict[str, tuple[Callable[..., Controller], str]] = {
     "pid": (_pid, "a PID tuned on the plant's linearisations"),
     "predictive-grnn": (_predictive_grnn, "a GRNN taught by another controller, by default that PID"),
     "adaptive-estimator": (_adaptive_estimator, "learns the plant's dynamics online, and cancels them"),
     "adaptive-grnn": (_adaptive_grnn, "learns the input online"),
+    "grnn-mpc": (_grnn_mpc, "learns a model online, and plans ahead on it"),
     "lqr": (_lqr, "state feedback with integral action; it needs an observer"),
 }
 DEFAULT_CONTROLLERS = ("pid", "predictive-grnn", "adaptive-estimator", "adaptive-grnn")

@@ -1,0 +1,101 @@
+"""Learning from each new sample: a Kalman update of the weights, and now and then a review."""
+
+import numpy as np
+
+from nncontrol.controllers.grnn_mpc import layout as at
+from nncontrol.controllers.grnn_mpc.fitting import filter_of, replay, root_of
+from nncontrol.controllers.grnn_mpc.layout import INTERNAL, TUNE, table, vector, zeros
+from nncontrol.controllers.grnn_mpc.network import FARTHEST
+from nncontrol.controllers.grnn_mpc.noise import FLUSH
+from nncontrol.controllers.grnn_mpc.record import JOLT, fade, make_room
+from nncontrol.core.arrays import Array
+from nncontrol.core.jit import kernel
+from nncontrol.networks.grnn.vectors import FUSED, dot
+
+FIRST_REVIEW = 8
+LONGEST_WAIT = 200
+SHORTEST_WAIT = 25
+RECENT_SAMPLES = 10
+
+
+@kernel(fastmath=FUSED, **INTERNAL)
+def kalman_update(root: Array, weights: Array, features: Array, miss: float, noise: float) -> float:
+    """Potter's square-root update, which rounding cannot make indefinite. Returns the miss's variance.
+
+    The weights' covariance is ``rootᵀ root``, in the units of ``noise``.
+    """
+    size = weights.size
+    work = zeros(2, size)
+    seen, gain = work[0], work[1]
+    for j in range(size):
+        value = seen[j] = dot(root[j], features)
+        for k in range(size):
+            gain[k] += value * root[j, k]
+    variance = noise + dot(seen, seen)
+    for j in range(size):
+        weights[j] += gain[j] * miss / variance
+        share = seen[j] / (variance + np.sqrt(variance * noise))
+        for k in range(size):
+            root[j, k] -= share * gain[k]
+    return variance
+
+
+@kernel(inline="always")
+def learn(params: Array, state: Array, y: Array) -> bool:
+    """Record the measurement ``y``, and bring the model up to date. Returns whether a review is due."""
+    record, sensors = table(params, state, at.RECORD), table(params, params, at.SENSORS)
+    errors, applied = table(params, state, at.ERRORS), table(params, state, at.MOVES)[at.APPLIED]
+    if state[at.ROWS] == len(record):
+        make_room(params, state)
+    row, step = int(state[at.ROWS]), state[at.STEP]
+    record[row, at.AGE], record[row, at.TRUST] = record[row - 1, at.AGE] + 1 if step else 0.0, 1.0
+    for i in range(y.size):
+        scaled = (y[i] - sensors[at.MIDDLE, i]) / sensors[at.HALF_SPAN, i]
+        record[row, at.SIGNALS + i] = min(max(scaled, -FARTHEST), FARTHEST)
+    for j in range(applied.size):
+        record[row, at.SIGNALS + y.size + j] = applied[j]
+    state[at.ROWS] += 1
+    if record[row, at.AGE] == step:
+        # The plant may not have started at rest, so the first rows are left out once they can be spared.
+        record[row - int(step) + int(min(step / 3, 5 + step / 20, params[TUNE + 36])), at.TRUST] = 0.0
+
+    misses, nothing = vector(y.size), zeros(0, 0)
+    state[at.JOLTED] = max(state[at.JOLTED] - 1, 0)
+    for i in range(y.size):
+        replay(params, state, i, row, nothing.ravel(), nothing, nothing)
+        weights, features = table(params, state, at.WEIGHTS)[i], filter_of(params, state, i)[1]
+        misses[i] = features[weights.size] - dot(weights, features)
+        usual = max(errors[at.USUAL, i], errors[at.BASELINE, i] / 10, 1e-13)
+        if step > 100 and misses[i] ** 2 > params[TUNE + 38] * usual:
+            state[at.JOLTED] = params[at.TAPS]
+
+    surprise, memory = 0.0, min(params[TUNE + 23], 2 + step / 4)
+    for i in range(y.size):
+        weights, filtered = table(params, state, at.WEIGHTS)[i], filter_of(params, state, i)
+        squared, fitted = misses[i] ** 2, errors[at.FITTED, i]
+        errors[at.USUAL, i] += (squared - errors[at.USUAL, i]) / memory + FLUSH
+        errors[at.ACTIVITY, i] += (filtered[1, -1] ** 2 - errors[at.ACTIVITY, i]) / memory + FLUSH
+        if state[at.JOLTED]:
+            record[row, at.TRUST] = JOLT
+            filtered[1:].fill(0.0)
+        elif fitted:
+            noise = max(1.0, errors[at.RECENT, i] / fitted * params[TUNE + 24])
+            spread = kalman_update(root_of(params, state, i), weights, filtered[1], misses[i], noise) - noise
+            expected = errors[at.BASELINE, i] + fitted * spread + 1e-8
+            errors[at.RECENT, i] += (squared - errors[at.RECENT, i]) / RECENT_SAMPLES + FLUSH
+            errors[at.EXPECTED, i] += (min(squared / expected, 3 * params[TUNE + 17]) - errors[at.EXPECTED, i]) / RECENT_SAMPLES + FLUSH
+            surprise = max(surprise, errors[at.EXPECTED, i])
+
+    wait = min(max(step // 8, row // 64, 2), LONGEST_WAIT)
+    alarmed = surprise > params[TUNE + 17] and step - state[at.LAST_REVIEW] >= min(wait, SHORTEST_WAIT)
+    if alarmed:
+        # The plant may have changed: what it did before counts for less, and the dither comes back.
+        fade(record, row - SHORTEST_WAIT, params[TUNE + 16])
+        for i in range(y.size):
+            revived = min(params[TUNE + 40] * np.sqrt(errors[at.RECENT, i]) / params[TUNE + 13], 1.0)
+            state[at.CURIOSITY] = max(state[at.CURIOSITY], revived)
+    due = (alarmed or step >= state[at.NEXT_REVIEW]) and row >= FIRST_REVIEW
+    if due:
+        state[at.LAST_REVIEW], state[at.NEXT_REVIEW] = step, step + wait
+        errors[at.EXPECTED].fill(0.0)
+    return due
