@@ -1,0 +1,1 @@
+"""The checks of the labs' exercises, one module a lab. They judge an answer by what it does."""
