@@ -64,7 +64,7 @@ def _grow(search: Search, branch: Branch, least_lags: Sequence[int]) -> None:
                 if not all(np.isfinite(fit.error) for fit in branch.fits):
                     return
                 moved = enter(search, [improve(search, move(fit), smoothing) for fit in branch.fits], smoothing)
-                if moved.score < 0.99 * branch.score:
+                if moved.score < (0.99 if isinstance(name, str) else 0.93) * branch.score:
                     branch = moved
                     break
         if branch is before:

@@ -7,7 +7,7 @@ import numpy as np
 
 from nncontrol.identification.search.hidden import enter, improve, longest
 from nncontrol.identification.search.linear import arx_lags, fit_arx, subspace_starts
-from nncontrol.identification.search.trials import Search, afresh
+from nncontrol.identification.search.trials import EXACT, Search, afresh
 
 Lags = tuple[int, ...]
 
@@ -45,13 +45,16 @@ def settle_lags(search: Search, guess: Lags, feedback: bool) -> tuple[Lags, bool
 
 
 def _score(search: Search, lags: Lags) -> float:
-    """The best of one, two and three states an output, and of a short ARX model."""
+    """The best of one, two and three states an output, and under sharp inputs of a short ARX model."""
     p = search.outputs
     orders = [islice(subspace_starts(search, longest(fold.train), lags), 0, 2 * p + 1, p) for fold in search.folds]
     branches = [enter(search, [improve(search, fit, 0, 12) for fit in fits]) for fits in zip(*orders, strict=False)]
-    fit = partial(fit_arx, arx_lags(p, 3, lags, 3))
-    arx = search.add("linear", "ARX of order 3", [fit(fold.train) for fold in search.folds], afresh(fit))
-    return min(arx.score, *(branch.score for branch in branches))
+    if _is_sharp(search):
+        solve = partial(fit_arx, arx_lags(p, 3, lags, 3))
+        arx = search.add("linear", "ARX of order 3", [solve(fold.train) for fold in search.folds], afresh(solve))
+        return min(arx.score, *(branch.score for branch in branches))
+    # Held-out scores scatter with the linear model's misfit, and would favour some dead time by chance.
+    return min(float(np.mean([(fit.error / p + EXACT**2) ** 0.5 for fit in branch.fits])) for branch in branches)
 
 
 def _is_sharp(search: Search) -> bool:
