@@ -10,14 +10,13 @@ import gymnasium as gym
 import numpy as np
 
 import nncontrol as nc
-from nncontrol.design.observers import make_observer
 
 SEEDS = range(10)
 SETTLED = 20
 
 
 def observers(env, scenario, **options):
-    made = {name: make_observer(name, env, scenario, **options) for name in ("kalman", "bsrnn", "ekf")}
+    made = {name: nc.make_observer(name, env, scenario, **options) for name in ("kalman", "bsrnn", "ekf")}
     return {"open loop": replace(made["bsrnn"], correction=False), **made}
 
 

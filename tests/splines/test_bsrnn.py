@@ -36,13 +36,31 @@ def test_several_channels_and_recordings_with_an_interaction(mode):
     assert rmse(net.predict(u, states=x), y) < 0.005
 
 
-def test_a_noisy_linear_plant_gets_its_order_and_no_splines():
+def test_a_noisy_linear_plant_gets_few_lags_and_no_splines():
     y = lfilter([0, 1, 0.5], [1, -1.5, 0.7], U) + np.random.default_rng(1).normal(0, 0.1, len(U))
     net = BSRNN().fit(U, y)
     truth = lfilter([0, 1, 0.5], [1, -1.5, 0.7], FRESH)
-    assert (net.lags_, net.knots_, net.physical_) == ((2,), None, False)
-    assert rmse(net.simulate(FRESH, truth[:2]), truth) < 0.04
+    assert net.lags_ in ((2,), (3,))  # a spare lag averages the noise of the rows that a run starts from
+    assert (net.knots_, net.physical_) == (None, False)
+    assert rmse(net.simulate(FRESH, truth[:3]), truth) < 0.04
     assert net.measurement_covariance_[0, 0] ** 0.5 == pytest.approx(0.1, rel=0.15)
+
+
+@pytest.mark.parametrize(("name", "lags", "limit"), [("hair_dryer", 5, 0.125), ("cascaded_tanks", 4, 1.0)])
+def test_on_real_data_spare_lags_do_not_give_a_model_that_runs_away(data, name, lags, limit):
+    train, test = (
+        np.loadtxt(data / "benchmarks" / name / f"{part}.csv", delimiter=",", skiprows=1) for part in ("train", "test")
+    )
+    net = BSRNN(lags, pairwise=False).fit(train[:, 1], train[:, 2])
+    assert rmse(net.simulate(test[:, 1], test[:20, 2]), test[:, 2]) < limit
+
+
+def test_long_data_are_searched_in_excerpts_and_trained_in_full(monkeypatch):
+    monkeypatch.setattr("nncontrol.networks.splines.selection.SEARCH_ROWS", 500)
+    u, noise = np.random.default_rng(0).normal(size=(2, 20_000))
+    y = lfilter([0, 1], [1, -0.5], u)
+    net = BSRNN(1, knots=0, pairwise=False).fit(u, y + 0.1 * noise)
+    assert rmse(net.simulate(u, y[:1]), y) < 0.004  # 500 rows would leave about 0.012
 
 
 def test_a_prediction_never_sees_its_own_row():

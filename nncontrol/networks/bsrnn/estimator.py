@@ -228,6 +228,8 @@ class BSRNN(BaseEstimator):
 
     def _candidates(self, channels: int, inputs: int, model_one: bool, steps: list[int]) -> list[Lags]:
         """The lags to choose from, fewest first."""
+        if channels + inputs > MAX_REGRESSORS:
+            raise NNControlError(f"{channels + inputs:,} channels exceed the limit of {MAX_REGRESSORS}; use fewer")
         free = self.lags is None and self.training is None and self.hidden is None and self.output_map is None
         dead_time = channel_counts(self.dead_time, inputs, "dead_time", 0, max(steps))
         found = []

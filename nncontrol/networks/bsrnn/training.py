@@ -96,7 +96,10 @@ def train_penalised(task: Task, candidates: Sequence[Lags], **fixed: Any) -> Tra
 
     lags = climb(candidates[0], Search.rough, 2)
     if any((choice := search.thorough()) and choice.shape.pairwise for search in searches(lags)):
-        lags = climb(lags, Search.thorough, 1)  # a lag may matter only through its interactions
+        reached = error(lags, Search.thorough)
+        if reached < error(lags, Search.rough) / 2:  # spare lags may have stood in for the interaction
+            lags = next(each for each in candidates if not clearly_better(reached, error(each, Search.thorough)))
+        lags = climb(lags, Search.thorough, 1)  # and a lag may matter only through one
     best = searches(lags)
     choices = [choice for search in best if (choice := search.final()) is not None]
     if len(choices) < len(best):

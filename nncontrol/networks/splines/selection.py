@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
+from math import ceil
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
@@ -19,7 +20,9 @@ Model = TypeVar("Model")
 
 HELD_OUT = 0.25
 PENALTIES = tuple(10.0**-power for power in range(1, 13))
-KNOTS = (12, 4, 28)
+STARTS = 8
+SEARCH_ROWS = 20_000
+KNOTS = (4, 12, 28)
 MAX_DENSE = 3000  # weights in one dense system of equations
 PAIR_BUDGET = 450  # weights that pairwise terms may add to it
 
@@ -57,11 +60,11 @@ class Learner(Protocol[Model]):
 
 def clearly_better(error: float, simpler: float) -> bool:
     """More structure must gain a tenth of the error. Errors below 0.1% RMS count as equal."""
-    return error + 1e-6 < 0.9 * (simpler + 1e-6)
+    return max(error, 1e-6) < 0.9 * simpler
 
 
 def lower_penalty(learner: Learner[Model], shape: Shape, penalty: float | None = None) -> Choice[Model] | None:
-    """Start from the linear model and lower the penalty by decades, until the held-out error rises.
+    """Start from the linear model and lower the penalty by decades, until the held-out error stops falling.
 
     A given ``penalty`` is approached the same way, as that avoids poor local minima.
     """
@@ -71,14 +74,15 @@ def lower_penalty(learner: Learner[Model], shape: Shape, penalty: float | None =
     best = Choice(model, shape, PENALTIES[0], learner.error(model))
     if shape.knots is None:
         return best
-    rises = 0
+    linear_error, stalls = best.error, 0
     for rung in PENALTIES if penalty is None else [*(p for p in PENALTIES if p > penalty), penalty]:
         model = learner.improve(model, rung)
         error = learner.error(model)
         if penalty is not None or error < 0.99 * best.error:
-            best = Choice(model, shape, rung, error)
-        rises = rises + 1 if error > 1.05 * best.error else 0
-        if rises == 3:
+            best, stalls = Choice(model, shape, rung, error), 0
+        elif error > 1.05 * best.error or best.error < 0.5 * linear_error:
+            stalls += 1  # on the first rungs nothing changes, because the splines are still held flat
+        if stalls == 3:
             break
     return best
 
@@ -102,13 +106,15 @@ class Search(Generic[Model]):
         self._tried: dict[Shape, Choice[Model] | None] = {}
 
     def rough(self) -> Choice[Model] | None:
-        """One additive model against the linear one: enough to compare sets of lags."""
-        return self._among(KNOTS[:1], False)
+        """The smaller additive models against the linear one: enough to compare sets of lags."""
+        return self._among(KNOTS[:2], False)
 
     def thorough(self) -> Choice[Model] | None:
         """The best of all shapes."""
-        best = self._among(sorted(KNOTS), False)
-        knots = KNOTS[0] if best is None or best.shape.knots is None else best.shape.knots
+        best = self.rough()
+        if best is not None and best.shape.knots == KNOTS[1]:
+            best = self._among(KNOTS, False)
+        knots = KNOTS[1] if best is None or best.shape.knots is None else best.shape.knots
         if self.pairwise is None:
             best = simplest_best([best, self._among([knots], True)])
         return best
@@ -143,6 +149,19 @@ def least_size(columns: int, shape: Shape) -> int:
     return 1 + columns * (1 if shape.knots is None else shape.knots + 5)
 
 
+def excerpts(recordings: Sequence[Recording], depth: int) -> Sequence[Recording]:
+    """Evenly spaced pieces of long data: enough to choose a structure, which is then trained on all of it."""
+    total, length = sum(len(u) for u, _ in recordings), max(SEARCH_ROWS // 5, 20 * depth)
+    if total <= SEARCH_ROWS:
+        return recordings
+    pieces = [
+        piece
+        for u, y in recordings
+        for piece in zip(*(np.array_split(signal, ceil(len(u) / length)) for signal in (u, y)), strict=True)
+    ]
+    return [pieces[round(i)] for i in np.linspace(0, len(pieces) - 1, ceil(len(pieces) * SEARCH_ROWS / total))]
+
+
 def training_rows(steps: int) -> int:
     """Where the held-out part of a recording starts."""
     return round((1 - HELD_OUT) * steps)
@@ -160,8 +179,11 @@ class RecurrenceLearner:
     """Learns a recurrence of measured signals, on its free run or, unless ``parallel``, one step ahead."""
 
     def __init__(self, lags: Lags, recordings: Sequence[Recording], parallel: bool = True) -> None:
-        self.lags, self.recordings, self.parallel = lags, recordings, parallel
+        self.lags, self.everything, self.parallel = lags, recordings, parallel
+        self.recordings = recordings = excerpts(recordings, lags.depth) if parallel else recordings
         self.training = [(u[: training_rows(len(u))], y[: training_rows(len(u))]) for u, y in recordings]
+        # A model fitted from one start alone may lean on it, with a slow mode that any other start excites.
+        self.horizon = max(sum(len(u) for u, _ in self.training) // STARTS, 30) if parallel else 1
         self._equations: tuple[Basis, NormalEquations, Array] | None = None
 
     def start(self, shape: Shape) -> Recurrence | None:
@@ -173,7 +195,7 @@ class RecurrenceLearner:
         return Recurrence(self.lags, linear.extended(basis)) if copies * basis.size <= MAX_DENSE else None
 
     def improve(self, model: Recurrence, penalty: float, final: bool = False) -> Recurrence:
-        recordings, basis = self.recordings if final else self.training, model.map.basis
+        recordings, basis = self.everything if final else self.training, model.map.basis
         if final:
             direct = solve(self.lags, basis, recordings, penalty)
         else:
@@ -183,13 +205,33 @@ class RecurrenceLearner:
             direct = model.with_weights(self._equations[1].solve(penalty * self._equations[2]).T)
         if not self.parallel:
             return direct
-        problem = FreeRunError(model, recordings, spread([y for _, y in recordings]))
+        problem = FreeRunError(model, recordings, spread([y for _, y in recordings]), self.horizon)
         start = min(model, direct, key=lambda each: problem.cost(each.map.weights))
-        return refine(start, recordings, self._gain * penalty, **effort(final))
+        return refine(start, recordings, self._gain * penalty, horizon=self.horizon, **effort(final))
 
     def error(self, model: Recurrence) -> float:
+        """The mean over a run from the very beginning and, if parallel, runs that start in the held-out part."""
         runs = [model.simulate(u, y, None if self.parallel else 1) for u, y in self.recordings]
-        return held_out_error([y for _, y in self.recordings], runs, self._scale)
+        errors = [held_out_error([y for _, y in self.recordings], runs, self._scale)]
+        for left in np.linspace(HELD_OUT, HELD_OUT / 4, STARTS) if self.parallel else ():
+            tails = [
+                (u[-rows:], y[-rows:]) for u, y in self.recordings for rows in [ceil(left * len(u)) + self.lags.depth]
+            ]
+            errors.append(FreeRunError(model, tails, self._scale).cost(model.map.weights) / len(self._scale))
+        # Splines that run away on unfamiliar inputs must be much better to be chosen: the plant may do so too.
+        fragile = self.parallel and not self._excursion(model) <= 2 * max(self._excursion(self._linear), 1)
+        return float(np.mean(errors)) * (4 if fragile else 1)
+
+    def _excursion(self, model: Recurrence) -> float:
+        """How far it goes, in half-ranges of the data, on the inputs reversed and on them enlarged by half."""
+        low, high = span_of(np.vstack([y for _, y in self.recordings]))
+        with np.errstate(over="ignore", invalid="ignore"):
+            runs = [
+                model.simulate(other, y)
+                for u, y in self.recordings
+                for other in (u[::-1], 1.5 * u - 0.5 * u.mean(axis=0))
+            ]
+            return float(np.max(np.abs(2 * np.vstack(runs) - low - high) / (high - low)))
 
     @cached_property
     def _scale(self) -> Array:
@@ -201,10 +243,10 @@ class RecurrenceLearner:
 
     @cached_property
     def _linear(self) -> Recurrence:
-        model = solve(self.lags, Basis(*span_of(self.lags.table(self.recordings)[0])), self.training)
+        model = solve(self.lags, Basis(*span_of(self.lags.table(self.everything)[0])), self.training)
         if self.parallel:
             # Longer and longer runs lead a one-step model that would diverge to one that does not.
-            for horizon in (10, 100, None):
+            for horizon in (10, min(100, self.horizon), self.horizon):
                 model = refine(model, self.training, horizon=horizon)
         return model
 
