@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 import nncontrol as nc
-from checks.marking import Mistake, call, exercise, expect, numbers, require, rms
+from checks.marking import Mistake, call, close, exercise, expect, numbers, require, rms
 
 
 @exercise(1)
@@ -67,10 +67,8 @@ def lesson(exam: Any, teacher: Any, clone_from: Any, reference: Any) -> str:
 def activations(function: Any) -> str:
     centres, width, y = np.linspace(-2, 2, 6), 0.7, 0.5
     answer, exponent = call(function, y, centres, width, shape=(6,)), -0.5 * ((y - centres) / width) ** 2
-    bells = np.exp(exponent)
+    require(close(answer.sum(), 1), "The activations do not sum to one. Divide by their sum.")
     mistakes = {
-        "The activations do not sum to one. Divide by their sum.": bells,
-        "You divided by the Euclidean norm. Divide by the sum.": bells / np.linalg.norm(bells),
         "The bells are too narrow: the 2 in 2σ² is missing.": softmax(2 * exponent),
         "The width is not squared.": softmax(exponent * width),
         "Far units are the most active: the exponent needs its minus sign.": softmax(-exponent),
