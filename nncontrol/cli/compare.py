@@ -78,9 +78,7 @@ def compare(
     from nncontrol.storage import load
     from nncontrol.studies.compare import compare as run_study
 
-    named = _split(controller) or (
-        [] if sweep else [n for n in CONTROLLERS if n != "lqr"] if every else list(DEFAULT_CONTROLLERS)
-    )
+    named = _split(controller) or ([] if sweep else list(CONTROLLERS if every else DEFAULT_CONTROLLERS))
     unfinished = out.with_name(f"{out.name}.runs")
     resuming = unfinished.exists()
     try:
@@ -123,7 +121,7 @@ def _split(values: Several) -> list[str]:
 def _controllers(names: list[str], sweeps: list[str], gain_sign: int | None) -> dict[str, Any]:
     from nncontrol.design.catalogue import CONTROLLERS
     from nncontrol.storage import load
-    from nncontrol.studies.compare import Recipe, sweep
+    from nncontrol.studies.planning import Recipe, sweep
 
     choices: dict[str, dict[str, Any]] = {}
     for text in sweeps:

@@ -2,11 +2,13 @@
 
 import shlex
 import sys
+from functools import cache
 from typing import Any
 
 import typer
 
 
+@cache
 def announce_compiling() -> None:
     """Say so, once, if Numba starts to compile."""
     from numba.core import event

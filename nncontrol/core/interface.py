@@ -50,7 +50,7 @@ class Channels:
         return self.middle + self.half_span * values
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Interface:
     """The terminals of a plant. This is all that a controller is told when a run starts.
 
@@ -91,6 +91,9 @@ class Interface:
             return self.outputs
         outputs, rates = self.outputs, self.rates
         return Channels(outputs.names + rates.names, np.r_[outputs.low, rates.low], np.r_[outputs.high, rates.high])
+
+    def __repr__(self) -> str:
+        return f"<{', '.join(self.inputs.names)} → {', '.join(self.measurements.names)}, every {self.dt:g} s>"
 
     def require(self, other: "Interface", who: str) -> None:
         """Refuse a plant ``other`` that ``who``, built for this interface, does not fit."""

@@ -87,9 +87,9 @@ class Run:
 
     def plot(self) -> "Figure":
         """Draw tracking, error and input against time, and any state estimates."""
-        from nncontrol.reports.runs import show_run
+        from nncontrol.reports.runs import show_runs
 
-        return show_run(self)
+        return show_runs({self.title: self})
 
     def to_response(self) -> "ct.TimeResponseData":
         """The plant's inputs, states and true outputs as python-control's response type."""

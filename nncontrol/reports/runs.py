@@ -57,9 +57,7 @@ def draw_estimates(run: Run) -> Figure:
 
 def _plot_estimates(run: Run, axes: list) -> dict:
     lines = {}
-    for axis, name, estimate, std in zip(
-        axes, run.estimate_names, run.estimate.T, run.estimate_std.T, strict=False
-    ):
+    for axis, name, estimate, std in zip(axes, run.estimate_names, run.estimate.T, run.estimate_std.T, strict=False):
         if name in run.state_names:
             (lines["true state"],) = axis.plot(
                 run.time, run.state[:, run.state_names.index(name)], color="#222222", linewidth=0.8
@@ -85,12 +83,13 @@ class _ShownOnce(Figure):
             plt.close(self)
 
 
-def show_run(run: Run) -> Figure:
-    """One run in a pyplot figure, which scripts can show and notebooks display."""
+def show_runs(runs: Mapping[str, Run]) -> Figure:
+    """Runs, and the first one's state estimates, in a pyplot figure that scripts can show and notebooks display."""
     import matplotlib.pyplot as plt
 
+    run = next(iter(runs.values()))
     columns = max(len(run.interface.outputs), len(run.interface.inputs))
     extra_rows = -(-min(len(run.estimate_names), MOST_STATES) // columns)
-    figure = draw_runs({run.title: run}, plt.figure(FigureClass=_ShownOnce), extra_rows)
+    figure = draw_runs(runs, plt.figure(FigureClass=_ShownOnce), extra_rows)
     _plot_estimates(run, figure.axes[3 * columns :])
     return figure

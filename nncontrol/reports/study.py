@@ -44,9 +44,7 @@ def overview_table(study: Study) -> Table:
     rows = []
     for plant, group in first.groupby("plant", sort=False):
         scores = group.set_index("controller").rmse
-        rows.append(
-            [plant, *(number(scores[name], "diverged").replace("–", "excluded") for name in controllers)]
-        )
+        rows.append([plant, *(number(scores[name], "diverged").replace("–", "excluded") for name in controllers)])
     return Table(["Plant", *controllers], rows, title=f"RMSE, {first.scenario.iloc[0]}")
 
 
@@ -84,13 +82,10 @@ def study_page(study: Study) -> str:
 
     def cases() -> Iterator[dict[str, Any]]:  # lazily, so that one figure is in memory at a time
         drawn = 0
-        for case, table in case_tables(study, full=True):
-            runs = {key[2]: run for key, run in study.traces.items() if key[:2] == case and len(run.output)}
-            runs = runs if drawn < MOST_FIGURES else {}
+        for (plant, scenario), table in case_tables(study, full=True):
+            runs = study.runs(scenario, plant) if drawn < MOST_FIGURES else {}
             drawn += bool(runs)
-            estimates = {
-                name: draw_estimates(run) for name, run in list(runs.items())[:1] if run.estimate_names
-            }
+            estimates = {name: draw_estimates(run) for name, run in list(runs.items())[:1] if run.estimate_names}
             yield {
                 "title": table.title,
                 "table": table,

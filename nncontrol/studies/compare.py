@@ -1,10 +1,8 @@
 """Every controller on every plant, in every scenario, over many seeds."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,48 +11,23 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from nncontrol import __version__
-from nncontrol.controllers.custom import as_controller
 from nncontrol.core.arrays import whole
-from nncontrol.core.errors import NNControlError, NotApplicableError
+from nncontrol.core.errors import NNControlError
 from nncontrol.core.files import PathLike
 from nncontrol.core.metrics import METRICS
 from nncontrol.core.protocols import Controller, Observer
 from nncontrol.core.run import Run
-from nncontrol.design.catalogue import DEFAULT_CONTROLLERS, make_controller
-from nncontrol.plants.scenario import Scenario, get_scenario
-from nncontrol.plants.task import Task
-from nncontrol.simulation.env import ControlEnv, unwrap
-from nncontrol.simulation.simulate import check_fit
+from nncontrol.design.catalogue import DEFAULT_CONTROLLERS
+from nncontrol.plants.scenario import get_scenario
+from nncontrol.simulation.env import unwrap
 from nncontrol.studies.checkpoint import Checkpoint, digest
 from nncontrol.studies.jobs import Job, Runner, Setup, connect
+from nncontrol.studies.planning import Recipe, plan_cells
+from nncontrol.studies.settings import describe
 from nncontrol.studies.study import CELL, Study
 
 MOST_RUNS = 5_000_000
 MOST_TRACES, TRACES_A_CASE = 240, 8
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A controller to be made for each plant, by ``make_controller(name, env, **options)``."""
-
-    name: str
-    options: Mapping[str, Any] = field(default_factory=dict)
-
-
-def sweep(name: str, **choices: Iterable[Any]) -> dict[str, Recipe]:
-    """A controller for each combination of settings, ready for :func:`compare`.
-
-    >>> list(sweep("adaptive-grnn", rate=[0.5, 1]))
-    ['adaptive-grnn rate=0.5', 'adaptive-grnn rate=1']
-    """
-    lists = [
-        [values] if isinstance(values, str) or not isinstance(values, Iterable) else values
-        for values in choices.values()
-    ]
-    combinations = (dict(zip(choices, values, strict=True)) for values in itertools.product(*lists))
-    return {
-        " ".join([name, *(f"{k}={v}" for k, v in options.items())]): Recipe(name, options) for options in combinations
-    }
 
 
 def compare(
@@ -87,6 +60,7 @@ def compare(
         How many, counted from 0, or the seeds themselves.
     observer
         An observer, or a name for :func:`make_observer`, which then makes one for each plant and scenario.
+        Without one, ``"lqr"`` alone gets a Kalman filter.
     n_jobs
         Worker processes; −1 is one a core. By default all cores, unless the study is over in seconds.
     client
@@ -123,7 +97,7 @@ def compare(
         cells: list[dict[str, Any]] = []
         setups = {}
         for label, plant_env in bar.track(envs.items(), description="Designing controllers"):
-            for cell, setup in _prepare(plant_env, entries, cases, observer, engine):
+            for cell, setup in plan_cells(plant_env, entries, cases, observer, engine):
                 if setup:
                     setups[len(cells)] = setup
                 cells.append({"plant": label, **cell})
@@ -132,7 +106,7 @@ def compare(
         runner = Runner(n_jobs, client, len(setups) * len(chosen))
         table, traces = _run(cells, setups, list(chosen), runner, store if checkpoint else None, bar)
 
-    settings = _settings(envs, cells, setups) | {
+    settings = describe(envs, cells, setups) | {
         "seeds": len(chosen) if isinstance(chosen, range) else chosen,
         "engine": engine,
     }
@@ -158,55 +132,6 @@ def _labelled(items: Any, what: str, name_of: Any) -> dict[str, Any]:
     if not labelled:
         raise NNControlError(f"no {what} were given")
     return labelled
-
-
-def _prepare(env: ControlEnv, entries: dict[str, Any], cases: list[Any], observer: Any, engine: str) -> Any:
-    """Each cell of one plant, with its setup unless the controller's assumptions exclude the plant."""
-    scenarios = []
-    for case in cases:
-        try:
-            scenarios.append(env.scenario if case is None else get_scenario(case, env.plant))
-        except NotApplicableError:
-            continue  # a rotor fault, on a plant without rotors
-    made: dict[str, Controller | str] = {}
-    for label, entry in entries.items() if scenarios else ():
-        recipe = Recipe(entry) if isinstance(entry, str) else entry
-        try:
-            if not isinstance(recipe, Recipe):
-                made[label] = as_controller(entry, env.interface, env.memory)
-                continue
-            tuned = made.get("pid") if entries.get("pid") in ("pid", Recipe("pid")) else None
-            teacher = {"teacher": tuned} if recipe.name == "predictive-grnn" and isinstance(tuned, Controller) else {}
-            made[label] = make_controller(recipe.name, env, **{**teacher, **recipe.options})
-        except NotApplicableError as reason:
-            made[label] = str(reason)
-
-    for scenario in scenarios:
-        watcher, usable = observer, made
-        if isinstance(observer, str):
-            from nncontrol.design.observers import make_observer
-
-            try:
-                watcher = make_observer(observer, env, scenario=scenario)
-            except NotApplicableError as reason:
-                usable = dict.fromkeys(made, str(reason))
-        for label, controller in usable.items():
-            cell = {
-                "scenario": scenario.name,
-                "controller": label,
-                "model_use": "",
-                "preview": 0,
-                "excluded": "",
-            }
-            if isinstance(controller, str):
-                yield cell | {"excluded": controller}, None
-                continue
-            check_fit(env.plant, scenario, controller, watcher, engine)
-            setup = Setup(env.plant, env.task, scenario, controller, watcher, engine)
-            if scenario is scenarios[0] and controller.interface:
-                # Compile here and once, not in every worker, and not while the runs are being timed.
-                dataclasses.replace(setup, task=Task(env.interface, env.task.reference, 2)).run(0)
-            yield cell | {"model_use": controller.model_use, "preview": controller.preview}, setup
 
 
 def _run(
@@ -250,38 +175,3 @@ def _run(
     table = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=columns).astype({"diverged": bool})
     table = table[columns + [name for name in table if name not in columns]]
     return table, {names[i]: trace for i in setups if (trace := traces[i])}
-
-
-def _settings(envs: dict[str, ControlEnv], cells: list[dict[str, Any]], setups: dict[int, Setup]) -> dict[str, Any]:
-    def text(value: Any) -> str:
-        with np.printoptions(threshold=20):
-            return " ".join(str(value).split())
-
-    def changed(scenario: Scenario) -> dict[str, str]:
-        return {
-            k: text(v) for k, v in vars(scenario).items() if text(v) != text(getattr(Scenario(), k)) and k != "name"
-        }
-
-    plants: dict[str, Any] = {}
-    for label, env in envs.items():
-        inputs, outputs = env.interface.inputs, env.interface.outputs
-        plants[label] = {
-            "system": text(getattr(env.plant, "system", env.plant.name)),
-            "parameters": {name: text(value) for name, value in env.plant.parameters().items()},
-            "dt": env.interface.dt,
-            "delay in samples": env.plant.delay + getattr(env.plant, "fraction", 0),
-            "steps": env.task.steps,
-            "initial state": text(env.plant.initial_state()),
-            "input range": text((inputs.low.tolist(), inputs.high.tolist())),
-            "output range": text((outputs.low.tolist(), outputs.high.tolist())),
-            "reference": text(env.task.reference),
-            "scenarios": {},
-            "controllers": {},
-        }
-    for i, setup in setups.items():
-        plant = plants[cells[i]["plant"]]
-        observer = {"observer": setup.observer.name} if setup.observer else {}
-        plant["scenarios"].setdefault(cells[i]["scenario"], changed(setup.scenario) | observer)
-        if cells[i]["controller"] not in plant["controllers"]:
-            plant["controllers"][cells[i]["controller"]] = text(setup.controller)
-    return {"nncontrol": __version__, "plants": plants}

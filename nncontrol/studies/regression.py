@@ -19,6 +19,7 @@ from sklearn.preprocessing import StandardScaler
 from nncontrol.core.arrays import Array, positive, whole
 from nncontrol.core.errors import NNControlError, unknown_name
 from nncontrol.core.files import PathLike
+from nncontrol.identification.logs.formats import open_table
 from nncontrol.networks.grnn import GRNN, Reduction, shrink_by_growth, shrink_by_kmeans, shrink_by_pca
 
 _FEWEST_ROWS, _MOST_CATEGORIES = 10, 50
@@ -64,7 +65,7 @@ def study_regression(
     components: float = 0.95,
     seed: int = 0,
 ) -> RegressionStudy:
-    """Run all the experiments on one random split of a DataFrame or CSV file.
+    """Run all the experiments on one random split of a DataFrame, or a file that ``read_log`` could read.
 
     Every column but the ``targets`` is a feature. ``clusters`` is a tenth of the training rows by default,
     and at most 300. ``components`` is a number of them, or a share of the variance.
@@ -87,7 +88,7 @@ def split_table(
     """Split a table at random and standardise it. A column of text becomes one feature for each value."""
     if positive(test_share, "test_share") > 0.8:
         raise NNControlError(f"test_share is the share of rows held out, at most 0.8; got {test_share}")
-    X, y = _features_and_targets(_read(table), [targets] if isinstance(targets, str) else list(targets))
+    X, y = _features_and_targets(*_read(table, [targets] if isinstance(targets, str) else list(targets)))
     X, X_test, y, y_test = train_test_split(X, y, test_size=test_share, random_state=whole(seed, "seed", 0))
     features, outputs = StandardScaler().fit(X), StandardScaler().fit(y)
     y, y_test = (outputs.transform(part) for part in (y, y_test))
@@ -121,8 +122,11 @@ def compare_regressors(split: Split, seed: int = 0) -> pd.DataFrame:
 
 
 def back_propagation(seed: int = 0) -> Any:
-    """The baseline network: ten tanh units, trained by at most 200 steps of L-BFGS."""
-    return MLPRegressor(hidden_layer_sizes=(10,), activation="tanh", solver="lbfgs", random_state=seed)
+    """The baseline network: ten tanh units, trained by at most 200 steps of L-BFGS, with weight decay.
+
+    The decay is the prior of unit variance for noise of unit variance. Without it, a small table is overfit.
+    """
+    return MLPRegressor(hidden_layer_sizes=(10,), activation="tanh", solver="lbfgs", alpha=1.0, random_state=seed)
 
 
 def trace_searches(split: Split, seed: int = 0) -> pd.DataFrame:
@@ -141,14 +145,18 @@ def _reduction_table(reduction: Reduction, split: Split) -> pd.DataFrame:
     return table.assign(reduction_percent=100 * (1 - table["size"] / table.loc["before", "size"]))
 
 
-def _read(table: pd.DataFrame | PathLike) -> pd.DataFrame:
+def _read(table: pd.DataFrame | PathLike, targets: list[str]) -> tuple[pd.DataFrame, list[str]]:
+    """The table, and the targets as it spells them."""
     if isinstance(table, pd.DataFrame):
-        return table.rename(columns=str)
-    try:
-        with open(table, "rb") as file:
-            return pd.read_csv(file)
-    except (OSError, TypeError, ValueError) as error:
-        raise NNControlError(f"cannot read the table: {error}; give a DataFrame or a CSV file") from error
+        return table.rename(columns=str), targets
+    file, columns = open_table(table), []
+    for i in range(len(file.names)):
+        text = file.text(i)
+        if text.notna().any():
+            # A column of mostly numbers is numeric, so that a typo in it is an error and not a category.
+            numeric = text.str.fullmatch(r"[-+−]?[\d.,]+([eE][-+]?\d+)?").mean() > 0.5
+            columns.append(pd.Series(file.numbers(i) if numeric else text, file.cells.index, name=file.name(i)))
+    return pd.concat(columns, axis=1).dropna(how="all"), [file.name(file.find(name)) for name in targets]
 
 
 def _features_and_targets(table: pd.DataFrame, targets: list[str]) -> tuple[Array, Array]:

@@ -3,16 +3,19 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from nncontrol.core.errors import unknown_name
+from nncontrol.core.errors import NNControlError, unknown_name
 from nncontrol.core.files import PathLike, write_atomically
 from nncontrol.core.metrics import METRICS
 from nncontrol.core.run import Run
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 CELL = ["plant", "scenario", "controller"]
 
@@ -22,6 +25,8 @@ def interval(values: Any) -> float:
     values = np.asarray(values, dtype=float)
     if values.size < 2 or not np.isfinite(values).all():
         return np.nan
+    if not np.ptp(values):
+        return 0.0
     return float(stdtrit(values.size - 1, 0.975) * values.std(ddof=1) / np.sqrt(values.size))
 
 
@@ -74,9 +79,7 @@ class Study:
             worst = runs.iloc[runs.rmse.argmax()] if len(runs) else {"rmse": np.nan, "seed": np.nan}
             note = row.pop("excluded")
             if len(lost):
-                note = (
-                    f"{lost.status.iloc[0]} (seed {lost.seed.iloc[0]}; {len(lost)} of {len(runs)} runs lost)"
-                )
+                note = f"{lost.status.iloc[0]} (seed {lost.seed.iloc[0]}; {len(lost)} of {len(runs)} runs lost)"
             rows.append(row | {"worst_rmse": worst["rmse"], "worst_seed": worst["seed"], "note": note})
         return pd.DataFrame(rows)
 
@@ -90,9 +93,7 @@ class Study:
             raise unknown_name("metric", metric, METRICS)
         same_run = ["plant", "scenario", "seed"]
         table, is_baseline = self.table[[*CELL, "seed", metric]], self.table.controller == baseline
-        paired = table[~is_baseline].merge(
-            table[is_baseline][[*same_run, metric]], on=same_run, suffixes=("", "_base")
-        )
+        paired = table[~is_baseline].merge(table[is_baseline][[*same_run, metric]], on=same_run, suffixes=("", "_base"))
         rows = []
         for cell, runs in paired.groupby(CELL, sort=False):
             with np.errstate(invalid="ignore"):
@@ -108,9 +109,7 @@ class Study:
         """
         summary = self.summary()
         scores = summary.rmse.clip(lower=1e-12)
-        summary["log_ratio"] = np.log(
-            scores / scores.groupby([summary.plant, summary.scenario]).transform("min")
-        )
+        summary["log_ratio"] = np.log(scores / scores.groupby([summary.plant, summary.scenario]).transform("min"))
         rows = []
         for name, cells in summary.groupby("controller", sort=False):
             finished, runs = cells[np.isfinite(cells.rmse)], cells.runs.sum()
@@ -126,6 +125,20 @@ class Study:
             })  # fmt: skip
         order = {"by": ["cases_finished", "relative_rmse"], "ascending": [False, True], "kind": "stable"}
         return pd.DataFrame(rows).sort_values(**order, ignore_index=True)
+
+    def runs(self, scenario: str | None = None, plant: str | None = None) -> dict[str, Run]:
+        """The traces of one case by controller; by default, of the first plant and its first scenario."""
+        cases = [key[:2] for key in self.traces if plant in (None, key[0]) and scenario in (None, key[1])]
+        return {key[2]: run for key, run in self.traces.items() if key[:2] in cases[:1] and len(run.output)}
+
+    def plot(self, scenario: str | None = None, plant: str | None = None) -> "Figure":
+        """Draw the tracking, error and input of each controller in one case, for the first seed."""
+        from nncontrol.reports.runs import show_runs
+
+        if not (runs := self.runs(scenario, plant)):
+            cases = dict.fromkeys(f"{key[1]} on {key[0]}" for key in self.traces)
+            raise NNControlError(f"the study kept no trace of that case; it has: {', '.join(cases) or 'none'}")
+        return show_runs(runs)
 
     def save_html(self, path: PathLike) -> Path:
         """Write one self-contained page with the ranking, tables, plots and settings."""
@@ -156,7 +169,7 @@ class Study:
         return self.summary()[[*CELL, "rmse", "rmse_interval", "rmse_last80", "divergence_rate", "note"]]
 
     def __repr__(self) -> str:
-        return str(self._brief().to_string(index=False, max_rows=60, float_format="{:.3g}".format))
+        return str(self._brief().to_string(index=False, na_rep="–", max_rows=60, float_format="{:.3g}".format))
 
     def _repr_html_(self) -> str:
         return str(self._brief().to_html(index=False, max_rows=60, float_format="{:.3g}".format, na_rep="–"))

@@ -41,7 +41,7 @@ def test_the_study_runs_on_a_csv_file_with_a_text_column(table, tmp_path):
             "'speed' is empty or infinite in row 7",
         ),
         (lambda t: t.assign(name=t.index.astype(str)), "load", "'name' is not numeric"),
-        (lambda t: "absent.csv", "load", "cannot read"),
+        (lambda t: "absent.csv", "load", "does not exist"),
     ],
 )
 def test_bad_tables_are_explained(table, change, target, message):
@@ -56,3 +56,10 @@ def test_local_linear_accuracy_on_real_data(data, name, targets, bound):
     split = split_table(data / "regression" / f"{name}.csv", targets)
     predicted = GRNN(local_linear=True).fit(split.X, split.y).predict(split.X_test)
     assert np.mean((predicted - split.y_test) ** 2) < bound
+
+
+def test_a_table_from_a_spreadsheet_gives_the_same_split(table, tmp_path):
+    text = table.rename(columns={"load": "Load"}).to_csv(sep=";", decimal=",", index=False)
+    (tmp_path / "motor.csv").write_text(f"Motor trials\n\n{text}\n", encoding="utf-8-sig")
+    saved, clean = split_table(tmp_path / "motor.csv", "load"), split_table(table, "load")
+    np.testing.assert_allclose(np.c_[saved.X, saved.y], np.c_[clean.X, clean.y])

@@ -1,0 +1,102 @@
+"""Designing the controllers and observers that a study runs."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from nncontrol.controllers.custom import as_controller
+from nncontrol.core.errors import NotApplicableError
+from nncontrol.core.protocols import Controller, Observer
+from nncontrol.design.catalogue import make_controller
+from nncontrol.plants.scenario import get_scenario
+from nncontrol.plants.task import Task
+from nncontrol.simulation.env import ControlEnv
+from nncontrol.simulation.simulate import check_fit
+from nncontrol.studies.jobs import Setup
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A controller to be made for each plant, by ``make_controller(name, env, **options)``."""
+
+    name: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+def sweep(name: str, **choices: Iterable[Any]) -> dict[str, Recipe]:
+    """A controller for each combination of settings, ready for :func:`compare`.
+
+    >>> list(sweep("adaptive-grnn", rate=[0.5, 1]))
+    ['adaptive-grnn rate=0.5', 'adaptive-grnn rate=1']
+    """
+    lists = [
+        [values] if isinstance(values, str) or not isinstance(values, Iterable) else values
+        for values in choices.values()
+    ]
+    combinations = (dict(zip(choices, values, strict=True)) for values in itertools.product(*lists))
+    return {
+        " ".join([name, *(f"{k}={v}" for k, v in options.items())]): Recipe(name, options) for options in combinations
+    }
+
+
+def plan_cells(
+    env: ControlEnv, entries: dict[str, Any], cases: list[Any], observer: Any, engine: str
+) -> Iterator[tuple[dict[str, Any], Setup | None]]:
+    """Each cell of one plant, with its setup unless a method's assumptions exclude the plant."""
+    scenarios = []
+    for case in cases:
+        with suppress(NotApplicableError):  # a rotor fault, on a plant without rotors
+            scenarios.append(env.scenario if case is None else get_scenario(case, env.plant))
+    controllers = _design(env, entries) if scenarios else {}
+
+    @cache
+    def named_observer(name: str, case: int) -> Observer | str:
+        from nncontrol.design.observers import make_observer
+
+        try:
+            return make_observer(name, env, scenario=scenarios[case])
+        except NotApplicableError as reason:
+            return str(reason)
+
+    for case, scenario in enumerate(scenarios):
+        for label, controller in controllers.items():
+            cell = {"scenario": scenario.name, "controller": label, "model_use": "", "preview": 0, "excluded": ""}
+            if isinstance(controller, str):
+                yield cell | {"excluded": controller}, None
+                continue
+            watcher = observer
+            if watcher is None and controller.states_needed and isinstance(entries[label], str | Recipe):
+                watcher = "kalman"
+            if isinstance(watcher, str):
+                watcher = named_observer(watcher, case)
+            if isinstance(watcher, str):
+                yield cell | {"excluded": watcher}, None
+                continue
+            check_fit(env.plant, scenario, controller, watcher, engine)
+            setup = Setup(env.plant, env.task, scenario, controller, watcher, engine)
+            if case == 0 and controller.interface:
+                # Compile here and once, not in every worker, and not while the runs are being timed.
+                dataclasses.replace(setup, task=Task(env.interface, env.task.reference, 2)).run(0)
+            yield cell | {"model_use": controller.model_use, "preview": controller.preview}, setup
+
+
+def _design(env: ControlEnv, entries: dict[str, Any]) -> dict[str, Controller | str]:
+    """Each controller, or the reason that there is none for this plant."""
+    made: dict[str, Controller | str] = {}
+    tuned = None
+    for label, entry in entries.items():
+        recipe = Recipe(entry) if isinstance(entry, str) else entry
+        if not isinstance(recipe, Recipe):
+            made[label] = as_controller(entry, env.interface, env.memory)
+            continue
+        teacher = {"teacher": tuned} if recipe.name == "predictive-grnn" else {}
+        try:
+            made[label] = make_controller(recipe.name, env, **{**teacher, **recipe.options})
+            tuned = made[label] if recipe == Recipe("pid") else tuned
+        except NotApplicableError as reason:
+            made[label] = str(reason)
+    return made

@@ -1,0 +1,46 @@
+"""A study's settings as text, for its report."""
+
+from typing import Any
+
+import numpy as np
+
+from nncontrol import __version__
+from nncontrol.plants.scenario import Scenario
+from nncontrol.simulation.env import ControlEnv
+from nncontrol.studies.jobs import Setup
+
+
+def describe(envs: dict[str, ControlEnv], cells: list[dict[str, Any]], setups: dict[int, Setup]) -> dict[str, Any]:
+    def text(value: Any) -> str:
+        with np.printoptions(threshold=20):
+            return " ".join(str(value).split())
+
+    def changed(scenario: Scenario) -> dict[str, str]:
+        return {
+            k: text(v) for k, v in vars(scenario).items() if text(v) != text(getattr(Scenario(), k)) and k != "name"
+        }
+
+    plants: dict[str, Any] = {}
+    for label, env in envs.items():
+        inputs, outputs = env.interface.inputs, env.interface.outputs
+        plants[label] = {
+            "system": text(getattr(env.plant, "system", env.plant.name)),
+            "parameters": {name: text(value) for name, value in env.plant.parameters().items()},
+            "dt": env.interface.dt,
+            "delay in samples": env.plant.delay + getattr(env.plant, "fraction", 0),
+            "steps": env.task.steps,
+            "initial state": text(env.plant.initial_state()),
+            "input range": text((inputs.low.tolist(), inputs.high.tolist())),
+            "output range": text((outputs.low.tolist(), outputs.high.tolist())),
+            "reference": text(env.task.reference),
+            "scenarios": {},
+            "controllers": {},
+        }
+    for i, setup in setups.items():
+        plant = plants[cells[i]["plant"]]
+        plant["scenarios"].setdefault(cells[i]["scenario"], changed(setup.scenario))
+        if cells[i]["controller"] not in plant["controllers"]:
+            plant["controllers"][cells[i]["controller"]] = text(setup.controller) + (
+                f" behind {setup.observer.name}" if setup.observer else ""
+            )
+    return {"nncontrol": __version__, "plants": plants}
