@@ -62,9 +62,7 @@ class StirredTank(Plant):
     temperature0: float = 324.475443431599
     concentration0: float = 0.87725294608097
 
-    interface = Interface(
-        DT, Channels.of("jacket", (270, 330)), Channels.of("temperature", (300, 360)), rest=300.0
-    )
+    interface = Interface(DT, Channels.of("jacket", (270, 330)), Channels.of("temperature", (300, 360)), rest=300.0)
     state_names = ("temperature", "concentration")
     noisy_states = ("temperature",)
     measure = staticmethod(measure_leading)

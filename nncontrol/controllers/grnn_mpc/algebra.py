@@ -73,7 +73,7 @@ def invert_triangle(factor: Array, inverse: Array) -> None:
         inverse[i, i] = scale
 
 
-@kernel(**INTERNAL)
+@kernel
 def solve_in_box(products: Array, low: Array, high: Array, x: Array) -> None:
     """Minimise ½ xᵀA x − bᵀx within bounds, by active sets, from a feasible ``x``.
 

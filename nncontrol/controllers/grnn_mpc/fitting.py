@@ -13,7 +13,7 @@ from nncontrol.controllers.grnn_mpc.algebra import (
     in_fours,
     invert_triangle,
 )
-from nncontrol.controllers.grnn_mpc.layout import INTERNAL, TUNE, table, vector, zeros
+from nncontrol.controllers.grnn_mpc.layout import INTERNAL, table, vector, zeros
 from nncontrol.controllers.grnn_mpc.network import new_activations, read_regressors, write_features
 from nncontrol.controllers.grnn_mpc.noise import polynomial, whiten
 from nncontrol.controllers.grnn_mpc.record import starts_afresh
@@ -25,7 +25,13 @@ TILE = 136  # rows whose products are summed together; not a power of two, which
 # Ridges are kept as multiples of their features' mean square.
 FIRST_RIDGE, FIRST_UNIT_RIDGE, LEAST_RIDGE, SWITCHED_OFF, FORBIDDEN = 1e-5, 1e-3, 1e-11, 100.0, 1e12
 # No residual is taken to be smaller than this, nor than this share of its target.
-RESOLUTION, RELATIVE_RESOLUTION = 1e-8, 1e-5
+RESOLUTION, RELATIVE_RESOLUTION = 1e-8, 1e-4
+# Units that chase a misfit below this share of the target get wild between the samples. With several
+# measurements there are cross terms that no unit can fit, and the share is larger.
+UNIT_RESOLUTION, COUPLED_UNIT_RESOLUTION = 0.01, 0.04
+SAMPLES_FOR_UNITS = 25
+SPARSITY = 3.0  # ridges are this many times MacKay's, so that a part must clearly earn its place
+LARGEST_VARIANCE = 25.0  # of any weight's prior
 
 
 @kernel(**INTERNAL)
@@ -59,7 +65,7 @@ def replay(params: Array, state: Array, i: int, start: int, scales: Array, produ
         read_regressors(params, record, row, int(state[at.DELAY]), z)
         write_features(terms, centres, widths, z, active, raw)
         raw[size] = 0.0 if at_rest else record[row, at.SIGNALS + i] - record[row - 1, at.SIGNALS + i]
-        whiten(c, memory, raw, starts_afresh(record, row), 1 / params[TUNE + 32])
+        whiten(c, memory, raw, starts_afresh(record, row))
         if scales.size:
             for s in range(regressors):
                 brief[row, s] = z[s]
@@ -72,6 +78,12 @@ def replay(params: Array, state: Array, i: int, start: int, scales: Array, produ
                 filled = 0
 
 
+@kernel(inline="always")
+def _group(j: int, regressors: int, units: int) -> int:
+    """Which ridge weight ``j`` has."""
+    return j if j < regressors else regressors + (j - regressors) // units
+
+
 @kernel(**INTERNAL)
 def fit(params: Array, state: Array, i: int, scales: Array, samples: float, rounds: int, brief: Array) -> float:
     """Fit measurement ``i``, counting the record as ``samples`` samples. Returns twice the log evidence.
@@ -79,32 +91,31 @@ def fit(params: Array, state: Array, i: int, scales: Array, samples: float, roun
     A ridge of zero starts afresh.
     """
     weights, ridges = table(params, state, at.WEIGHTS)[i], table(params, state, at.RIDGES)[i]
-    size, units, regressors = weights.size, int(params[at.UNITS]), brief.shape[1] - 2
-    allowed = table(params, params, at.ALLOWED)[i]
+    allowed, prior = table(params, params, at.ALLOWED)[i], table(params, params, at.PRIOR)[i]
+    size, units, regressors = weights.size, int(params[at.UNITS]), prior.size
     products = zeros(in_fours(size + 1), in_fours(size + 1))
     replay(params, state, i, np.int64(0), scales, products, brief)
-
     # What is fitted is the weights' distance from their prior means.
-    prior = table(params, params, at.PRIOR)[i]
     for s in range(regressors):
         if prior[s]:
             products[size, size] += prior[s] * (prior[s] * products[s, s] - 2 * products[size, s])
             for j in range(size):
                 products[size, j] -= prior[s] * products[max(s, j), min(s, j)]
+    target_power = abs(products[size, size]) + 1e-100
+    floor = samples * RESOLUTION**2 + RELATIVE_RESOLUTION**2 * target_power
+    resolution = UNIT_RESOLUTION if params[at.MEASURED] == 1 else COUPLED_UNIT_RESOLUTION
 
-    # Units wait until there is enough to tell them from chance.
-    groups = ridges.size if samples >= params[TUNE + 4] else regressors
-    used = regressors + (groups - regressors) * units
-    factor, inverse, work = zeros(used + 1, used + 1), zeros(used, used), zeros(3, used)
-    power, spread, penalty = work[0], work[1], work[2]
+    with_units = samples >= SAMPLES_FOR_UNITS and state[at.STEP] >= state[at.LINEAR_UNTIL]
+    groups, used = (ridges.size, size) if with_units else (regressors, regressors)
+    factor, inverse = zeros(used + 1, used + 1), zeros(used, used)
+    power, spread, penalty = vector(groups), vector(used), vector(used)
     for j in range(used):
-        group = j if j < regressors else regressors + (j - regressors) // units
+        group = _group(j, regressors, units)
         power[group] += products[j, j] / (1 if j < regressors else units) + 1e-30
         if not allowed[group]:
             ridges[group] = FORBIDDEN
         elif not ridges[group] > 0:
             ridges[group] = FIRST_RIDGE if j < regressors else FIRST_UNIT_RIDGE
-    floor = samples * RESOLUTION**2 + params[TUNE + 30]**2 * products[size, size]
 
     evidence = variance = 0.0
     for turn in range(rounds):
@@ -112,7 +123,7 @@ def fit(params: Array, state: Array, i: int, scales: Array, samples: float, roun
             for k in range(j + 1):
                 factor[j, k] = products[size if j == used else j, size if k == used else k]
         for j in range(used):
-            group = j if j < regressors else regressors + (j - regressors) // units
+            group = _group(j, regressors, units)
             penalty[j] = ridges[group] * power[group]
             factor[j, j] += penalty[j]
         cholesky(factor, used + 1)
@@ -134,23 +145,20 @@ def fit(params: Array, state: Array, i: int, scales: Array, samples: float, roun
             for j in range(first, first + (1 if group < regressors else units)):
                 freedom += max(1 - penalty[j] * spread[j], 1e-12)
                 squares += weights[j] ** 2
-            ridge = variance * max(params[TUNE + 2] * freedom / squares, 1 / params[TUNE + 5]) / power[group]
+            unresolved = 0.0 if group < regressors else resolution**2 * target_power / samples
+            ridge = max((variance + unresolved) * SPARSITY * freedom / squares, variance / LARGEST_VARIANCE)
+            ridge /= power[group]
             if group >= regressors:
-                ridge = max(ridge, (variance + params[TUNE + 37] ** 2 * products[size, size] / samples) * params[TUNE + 2] * freedom / squares / power[group],
-                 variance * units / (params[TUNE + 29] * products[size, size] + 1e-100))
+                # No term is expected to be larger than the target, so terms do not cancel each other.
+                ridge = max(ridge, variance * units / target_power)
             if allowed[group]:
                 ridges[group] = min(max(ridge, LEAST_RIDGE), SWITCHED_OFF)
 
     root = root_of(params, state, i)
     for j in range(size):
-        group = j if j < regressors else regressors + (j - regressors) // units
-        alive = j < used and ridges[group] < SWITCHED_OFF
-        if not alive:
-            weights[j] = 0.0
-        if j < regressors:
-            weights[j] += prior[j]
+        alive = j < used and ridges[_group(j, regressors, units)] < SWITCHED_OFF
+        weights[j] = (weights[j] if alive else 0.0) + (prior[j] if j < regressors else 0.0)
         for k in range(size):
             root[k, j] = inverse[k, j] if alive and k < used else 0.0
-    errors = table(params, state, at.ERRORS)
-    errors[at.FITTED, i] = variance
+    table(params, state, at.ERRORS)[at.FITTED, i] = variance
     return evidence

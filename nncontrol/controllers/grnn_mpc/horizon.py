@@ -3,19 +3,20 @@
 import numpy as np
 
 from nncontrol.controllers.grnn_mpc import layout as at
-from nncontrol.controllers.grnn_mpc.layout import INTERNAL, TUNE, vector
+from nncontrol.controllers.grnn_mpc.layout import INTERNAL, vector
 from nncontrol.controllers.grnn_mpc.network import shift
 from nncontrol.core.arrays import Array
 from nncontrol.core.jit import kernel
 from nncontrol.networks.grnn.vectors import dot
 
 SHORTEST_HORIZON = 12
-DIED_AWAY, RUN_AWAY = 0.02, 50.0
+EARLY_SAMPLES = 4
+DIED_AWAY, RUN_AWAY = 0.02, 9.0
 
 
 @kernel(**INTERNAL)
 def _respond(params: Array, slopes: Array, source: int, sizes: Array) -> None:
-    """The largest output at each step of the linear model with these slopes.
+    """The largest output at each step of the linear model with these slopes, which vary along the plan.
 
     It responds to a step of input ``source`` or, for −1, to being let go from a displaced rest.
     """
@@ -28,7 +29,7 @@ def _respond(params: Array, slopes: Array, source: int, sizes: Array) -> None:
         if source >= 0 and k < taps:
             z[measured * each + source * taps + k] = 1.0
         for i in range(measured):
-            changes[i] = dot(z, slopes[i])
+            changes[i] = dot(z, slopes[k * measured + i])
         sizes[k] = 0.0
         for i in range(measured):
             shift(params, z, i, changes[i])
@@ -39,7 +40,7 @@ def _respond(params: Array, slopes: Array, source: int, sizes: Array) -> None:
 @kernel(**INTERNAL)
 def early_gain(params: Array, slopes: Array, source: int) -> float:
     """How far a unit step of one input moves the outputs in its first few samples."""
-    sizes, gain = vector(int(params[TUNE + 11])), 1e-9
+    sizes, gain = vector(EARLY_SAMPLES), 1e-9
     _respond(params, slopes, source, sizes)
     for size in sizes:
         gain = max(gain, size)
@@ -54,15 +55,17 @@ def choose_horizon(params: Array, slopes: Array, limited: bool) -> int:
     """
     sizes, horizon = vector(int(params[at.HORIZON])), 0
     _respond(params, slopes, np.int64(-1), sizes)
+    least = 1.0
     for k in range(sizes.size):
-        if not sizes[k] < RUN_AWAY:
+        least = min(least, max(sizes[k], 0.1))
+        if not sizes[k] < RUN_AWAY * least:
             return min(max(k, SHORTEST_HORIZON // 2), sizes.size)
         if limited or sizes[k] > DIED_AWAY:
             horizon = k
     return min(horizon + SHORTEST_HORIZON, sizes.size)
 
 
-@kernel(**INTERNAL)
+@kernel
 def block_edges(step: int, horizon: int) -> Array:
     """Where the plan's blocks of constant input start, and then the horizon.
 

@@ -2,6 +2,8 @@
 
 ``params`` starts with the sizes, then gives the start and shape of each table, then holds the constant tables.
 ``state`` starts with single numbers, and then holds the tables that change.
+
+Every module of kernels imports a kernel from here, so that a change to these constants renews its cache.
 """
 
 import numpy as np
@@ -10,7 +12,15 @@ from nncontrol.core.arrays import Array, pack
 from nncontrol.core.jit import kernel
 
 OUTPUTS, MEASURED, INPUTS, ORDER, TAPS, UNITS, HORIZON, LONGEST_DELAY, MOVE_PENALTY, DITHER, SIZES = range(11)
-STEP, ROWS, DELAY, RANDOM, NEXT_REVIEW, LAST_REVIEW, REVIEWS, KNOWN, PROBE, CURIOSITY, EXPECTED_COST, JOLTED, NUMBERS = range(13)
+(
+    STEP, ROWS, DELAY, RANDOM, NEXT_REVIEW, LAST_REVIEW, REVIEWS,
+    KNOWN,  # whether the inputs' effect has been seen
+    PROBE, CURIOSITY,  # the size of the probing before that, and the share of the dither that is left after it
+    EXPECTED_COST,  # the last plan's tracking cost
+    JOLTED,  # how many more rows belong to a jolt
+    STUCK, PATIENCE, LINEAR_UNTIL,  # how long an error has lasted, and what was done about it
+    NUMBERS,
+) = range(16)  # fmt: skip
 
 # Numba would compile `table` anew for each plain int.
 (
@@ -23,18 +33,25 @@ MIDDLE, HALF_SPAN, LOWEST, HIGHEST, SIGN, SENSOR_ROWS = range(6)
 MIDDLE, HALF_SPAN, RATE_LIMIT = range(3)
 # Columns of RECORD. The measurements y(k) follow, and then the inputs u(k−1) that came just before them.
 AGE, TRUST, SIGNALS = range(3)
-# Rows of ERRORS, a column a measurement: variances, all but the first being running means.
-FITTED, RECENT, USUAL, ACTIVITY, EXPECTED, OFFSET, BASELINE, ERROR_ROWS = range(8)
+# Rows of ERRORS, a column a measurement.
+(
+    FITTED,  # the variance that the last fit left over
+    BASELINE,  # the same, but slow to rise
+    RECENT, USUAL,  # mean squared misses, over a short and a long time
+    ACTIVITY,  # the mean square of what was to be predicted
+    SURPRISE,  # recent squared misses over their expected size
+    OFFSET,  # the lasting part of the miss
+    ERROR_ROWS,
+) = range(8)  # fmt: skip
 # Rows of MOVES, a column an input.
 COMMAND, APPLIED, WIGGLE, DIRECTION, LEAST_TRIED, MOST_TRIED, MOVE_ROWS = range(7)
 
-# Compiling takes a third less without the wrappers that let Python call a kernel. Never call these from Python.
+# Kernels with these options compile sooner, but only other kernels may call them.
 INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 CAPACITY = 1536
 NOISE_ORDER = 4
 FILTER_ROWS = NOISE_ORDER + 2
-TUNE = SIZES + 3 * TABLES
 
 
 @kernel
@@ -58,7 +75,7 @@ def vector(size: int) -> Array:
 def lay_out(sizes: Array, constant: dict[int, Array], shapes: dict[int, tuple[int, int]]) -> tuple[Array, Array]:
     """The params, and a state of zeros."""
     index = np.zeros((TABLES, 3))
-    start = SIZES + index.size + len(T)
+    start = SIZES + index.size
     for name, values in constant.items():
         index[name] = start, *values.shape
         start += values.size
@@ -66,14 +83,4 @@ def lay_out(sizes: Array, constant: dict[int, Array], shapes: dict[int, tuple[in
     for name, shape in shapes.items():
         index[name] = start, *shape
         start += shape[0] * shape[1]
-    return pack(sizes, index, list(T.values()), *constant.values()), np.zeros(start)
-
-
-T = dict(
-    width=1.2, margin=0.1, sparse=3.0, active=0.03, nunits=25, vcap=25, known=40, pmax=0.93,  # 0-7
-    lam0=1e-4, lamrho=0.1, lamnoise=30, gsteps=4, terminal=1, dith=0.03, dithtau=45, reach=0.5,  # 8-15
-    fade=0.3, surprise=10, pmin=0.5, probe=0.25, grow=1.2, fb=4, dprior=2, tau=200,  # 16-23
-    a=0, b=0, c=1e-4, d=0, e=0, f=1,  # 24-29
-    res=1e-4, lamcost=0.02, offtau=20, revert=0.8, small=0.01, lazy=0.03, g=12, h=0.01,  # 30-37
-    jolt=3000, grow2=10, revive=0.5, oldest=0.2, decay=0.03, # 38-42
-)
+    return pack(sizes, index, *constant.values()), np.zeros(start)

@@ -17,7 +17,6 @@ from nncontrol.controllers.grnn_mpc.layout import (
     ORDER,
     SIGNALS,
     TAPS,
-    TUNE,
     UNITS,
     zeros,
 )
@@ -30,6 +29,8 @@ from nncontrol.networks.grnn.vectors import ANY_ORDER
 CONSTANT = -1
 # Predictions stop here, far outside any range, so that an unstable model overflows nothing.
 FARTHEST = 1e3
+# Later in a plan, a term is extended along its slope while its regressor stays within this many widths.
+NEAR = 0.03
 
 
 def structure(interface: Interface, units: int) -> tuple[Array, dict[int, Array]]:
@@ -70,7 +71,7 @@ def structure(interface: Interface, units: int) -> tuple[Array, dict[int, Array]
     return pack(outputs, measured, inputs, order, taps, units), tables
 
 
-@kernel(_nrt=False, **INTERNAL)
+@kernel(allocates=False, **INTERNAL)
 def shift(params: Array, z: Array, i: int, change: float) -> None:
     """Move measurement ``i``'s regressors on by one sample, in which it changed by ``change``."""
     order = int(params[ORDER])
@@ -81,7 +82,7 @@ def shift(params: Array, z: Array, i: int, change: float) -> None:
         z[at + lag], change = change, change - z[at + lag]
 
 
-@kernel(_nrt=False, **INTERNAL)
+@kernel(allocates=False, **INTERNAL)
 def read_regressors(params: Array, record: Array, row: int, delay: int, z: Array) -> None:
     """The regressors that predict ``row`` of the record. Before a run's first row, the plant was at rest."""
     measured, order, taps = int(params[MEASURED]), int(params[ORDER]), int(params[TAPS])
@@ -96,12 +97,10 @@ def read_regressors(params: Array, record: Array, row: int, delay: int, z: Array
                 z[at + lag] = z[at + lag - 1] - z[at + lag]
     for j in range(int(params[INPUTS])):
         for lag in range(taps):
-            z[measured * (order + 1) + j * taps + lag] = record[
-                max(row - delay - lag, first), SIGNALS + measured + j
-            ]
+            z[measured * (order + 1) + j * taps + lag] = record[max(row - delay - lag, first), SIGNALS + measured + j]
 
 
-@kernel(_nrt=False, **INTERNAL)
+@kernel(allocates=False, **INTERNAL)
 def activate(centres: Array, inverse_widths: Array, z: Array, s: int, active: Array) -> None:
     """Bring row ``s`` of ``active`` up to date: the activations, their mean centre, and the z_s they are for."""
     units = centres.shape[1]
@@ -120,7 +119,7 @@ def new_activations(centres: Array) -> Array:
     return active
 
 
-@kernel(_nrt=False, **INTERNAL)
+@kernel(allocates=False, **INTERNAL)
 def write_features(
     terms: Array, centres: Array, inverse_widths: Array, z: Array, active: Array, features: Array
 ) -> None:
@@ -138,7 +137,7 @@ def write_features(
             features[at + j] = active[s, j] * (factor - own * centres[s, j])
 
 
-@kernel(_nrt=False, fastmath=ANY_ORDER, **INTERNAL)
+@kernel(allocates=False, fastmath=ANY_ORDER, **INTERNAL)
 def roll_out(
     params: Array, terms: Array, centres: Array, inverse_widths: Array, weights: Array, active: Array,
     z: Array, inputs: Array, drift: Array, outputs: Array, slopes: Array,
@@ -151,7 +150,7 @@ def roll_out(
     measured, taps, units = int(params[MEASURED]), int(params[TAPS]), int(params[UNITS])
     first_tap = measured * (int(params[ORDER]) + 1)
     for k in range(len(outputs)):
-        near = params[TUNE + 35] if k > 2 else 0.0
+        near = NEAR if k > 2 else 0.0
         for j in range(inputs.shape[1]):
             for lag in range(taps):
                 z[first_tap + j * taps + lag] = inputs[k + taps - 1 - lag, j]

@@ -6,7 +6,7 @@ from nncontrol.controllers.grnn_mpc import layout as at
 from nncontrol.controllers.grnn_mpc.algebra import copy
 from nncontrol.controllers.grnn_mpc.fitting import filter_of
 from nncontrol.controllers.grnn_mpc.horizon import block_edges, choose_horizon, early_gain
-from nncontrol.controllers.grnn_mpc.layout import INTERNAL, TUNE, table, vector, zeros
+from nncontrol.controllers.grnn_mpc.layout import INTERNAL, table, vector, zeros
 from nncontrol.controllers.grnn_mpc.network import new_activations, read_regressors, roll_out, shift
 from nncontrol.controllers.grnn_mpc.noise import forecast, polynomial
 from nncontrol.controllers.grnn_mpc.objective import (
@@ -24,7 +24,13 @@ from nncontrol.core.arrays import Array
 from nncontrol.core.jit import kernel
 
 MOST_STEPS, MOST_HALVINGS = 3, 4
+SMALL_STEP = 0.01  # a step below this is taken without a trial
 OUTPUT_STIFFNESS, RATE_STIFFNESS = 1e3, 1e3
+# The move penalty is a sum of these, times: 1 + gain², gain² × misfit, the noise's variance, and the last plan's
+# tracking cost. The last keeps the input from thrashing for a sliver of an error that is mostly unavoidable.
+LEAST_PENALTY, MISFIT_PENALTY, NOISE_PENALTY, COST_PENALTY = 1e-4, 0.1, 30.0, 0.02
+# Inputs may go this share of the range that was tried beyond it; the second part only if the model fits.
+LEAST_REACH, EARNED_REACH = 0.05, 0.5
 
 
 @kernel(**INTERNAL)
@@ -32,6 +38,13 @@ def draw(state: Array) -> float:
     """The next number in (0, 1) of Park and Miller's generator, which is exact in floats."""
     state[at.RANDOM] = state[at.RANDOM] * 48271 % 2147483647
     return state[at.RANDOM] / 2147483647
+
+
+@kernel(inline="always")
+def aim(sensors: Array, reference: float, i: int) -> float:
+    """Output ``i``'s reference, scaled, and kept within its limits."""
+    scaled = (reference - sensors[at.MIDDLE, i]) / sensors[at.HALF_SPAN, i]
+    return min(max(scaled, sensors[at.LOWEST, i]), sensors[at.HIGHEST, i])
 
 
 @kernel(**INTERNAL)
@@ -45,7 +58,10 @@ def _predict(params: Array, state: Array, z: Array, inputs: Array, drift: Array,
 
 @kernel(**INTERNAL)
 def _skip_dead_time(params: Array, state: Array, slopes: Array) -> tuple[Array, Array, Array]:
-    """The regressors, inputs and drift from the first step that a new input can change; and its ``slopes``."""
+    """The regressors, inputs and drift from the first step that a new input can change.
+
+    ``slopes`` gets those along the last step's plan.
+    """
     record, row, delay = table(params, state, at.RECORD), int(state[at.ROWS]) - 1, int(state[at.DELAY])
     measured, m, plan = int(params[at.MEASURED]), int(params[at.INPUTS]), table(params, state, at.PLAN)
     past, first = delay + int(params[at.TAPS]) - 1, row - int(record[row, at.AGE])
@@ -54,15 +70,25 @@ def _skip_dead_time(params: Array, state: Array, slopes: Array) -> tuple[Array, 
     for i in range(measured):
         shift(params, z, i, record[row, at.SIGNALS + i] - record[max(row - 1, first), at.SIGNALS + i])
         c = polynomial(table(params, state, at.POLES)[i])
-        forecast(c, filter_of(params, state, i), table(params, state, at.WEIGHTS)[i], params[TUNE + 33], drift, i)
+        forecast(c, filter_of(params, state, i), table(params, state, at.WEIGHTS)[i], drift, i)
         table(params, state, at.ERRORS)[at.OFFSET, i] = drift[-1, i]
     for j in range(m):
         for k in range(past):
             inputs[k, j] = record[max(row - past + 1 + k, first), at.SIGNALS + measured + j]
-        inputs[past, j] = plan[0, j]
+        for k in range(len(plan)):
+            inputs[past + k, j] = plan[k, j]
     _predict(params, state, z, inputs, drift, zeros(delay, measured), slopes)
-    _predict(params, state, z.copy(), inputs[delay:], drift[delay:], zeros(1, measured), slopes)
+    _predict(params, state, z.copy(), inputs[delay:], drift[delay:], zeros(len(plan), measured), slopes)
     return z, inputs[delay:], drift[delay:]
+
+
+@kernel(**INTERNAL)
+def _misfit(params: Array, state: Array) -> float:
+    """The share of the plant's recent motion that the model has missed."""
+    errors, misfit = table(params, state, at.ERRORS), 0.0
+    for i in range(errors.shape[1]):
+        misfit = max(misfit, errors[at.USUAL, i] / (errors[at.ACTIVITY, i] + 1e-12))
+    return min(misfit, 1.0)
 
 
 @kernel(**INTERNAL)
@@ -74,17 +100,15 @@ def _set_goals(params: Array, state: Array, r: Array, edges: Array, gains: Array
     for k in range(horizon):
         for i in range(p):
             c, low, high = k * p + i, sensors[at.LOWEST, i], sensors[at.HIGHEST, i]
-            target = (r[delay + 1 + k, i] - sensors[at.MIDDLE, i]) / sensors[at.HALF_SPAN, i]
-            goals[WEIGHT, c], goals[TARGET, c] = 1.0 if k < horizon - 1 else params[TUNE + 12], min(max(target, low), high)
+            goals[WEIGHT, c], goals[TARGET, c] = 1.0, aim(sensors, r[delay + 1 + k, i], i)
             goals[LOW, c], goals[HIGH, c], goals[STIFFNESS, c] = low, high, OUTPUT_STIFFNESS
 
-    # Moves cost more the more of the plant's motion the model misses, and the larger its misses are.
-    misfit = noise = 0.0
+    misfit, noise = _misfit(params, state), 0.0
     for i in range(errors.shape[1]):
-        misfit = max(misfit, min(errors[at.USUAL, i] / (errors[at.ACTIVITY, i] + 1e-12), 1.0))
         noise = max(noise, min(errors[at.USUAL, i], errors[at.FITTED, i]))
+    shared = LEAST_PENALTY + min(NOISE_PENALTY * noise, 1.0) + COST_PENALTY * min(state[at.EXPECTED_COST], 3.0)
     for j in range(m):
-        weight = gains[j] ** 2 * (params[TUNE + 8] + params[TUNE + 9] * misfit) + min(params[TUNE + 10] * noise, params[TUNE + 25] if params[TUNE + 25] else 1.0) + params[TUNE + 26] + params[TUNE + 31] * min(state[at.EXPECTED_COST], 3.0)
+        weight = shared + gains[j] ** 2 * (LEAST_PENALTY + MISFIT_PENALTY * misfit)
         for block in range(edges.size - 1):
             # A move between long blocks stands for a ramp.
             c, length = horizon * p + block * m + j, (edges[block + 1] - edges[block - 1]) / 2 if block else 1.0
@@ -136,7 +160,7 @@ def improve_plan(params: Array, state: Array, r: Array, gains: Array) -> None:
         # The model is trusted only a little beyond the inputs whose effect it has seen.
         j = v % m
         least, most = moves[at.LEAST_TRIED, j], moves[at.MOST_TRIED, j]
-        reach = 0.02 + params[TUNE + 15] * (most - least)
+        reach = 0.02 + (LEAST_REACH + EARNED_REACH * max(1 - 5 * _misfit(params, state), 0.0)) * (most - least)
         low[v], high[v] = max(least - reach, -1.0), min(most + reach, 1.0)
         if v < m:
             slowest, fastest = moves[at.APPLIED, j] - rate_limits[j], moves[at.APPLIED, j] + rate_limits[j]
@@ -152,7 +176,7 @@ def improve_plan(params: Array, state: Array, r: Array, gains: Array) -> None:
         largest = 0.0
         for v in range(size):
             largest = max(largest, abs(step[v]))
-        if largest < params[TUNE + 34] and hoped < np.inf:
+        if largest < SMALL_STEP and hoped < np.inf:
             for v in range(size):
                 x[v] += step[v]
             break
@@ -175,7 +199,7 @@ def improve_plan(params: Array, state: Array, r: Array, gains: Array) -> None:
     for c in range(horizon * p):
         state[at.EXPECTED_COST] += (values[c] - goals[TARGET, c]) ** 2
     state[at.EXPECTED_COST] = min(cost, state[at.EXPECTED_COST])
-    if horizon < len(plan) or params[TUNE + 27]:
+    if horizon < len(plan):
         # Descent stalls where the gain vanishes, as in a dead zone. So try a leap, from the worst miss on.
         worst = 0
         for c in range(horizon * p):

@@ -1,19 +1,22 @@
 """The record: a fixed number of past samples, from which the model is refitted.
 
-A full record gives up a stretch in which nothing happened, if it has one, and otherwise its oldest rows. So
-no length of time at one set point makes the controller forget how the plant moves.
+A full record gives up a stretch in which nothing happened, or else one in which the inputs hardly moved, or else
+its oldest rows. So no time at one set point, or on a slow ramp, makes the controller forget how the plant moves.
 """
 
 import numpy as np
 
 from nncontrol.controllers.grnn_mpc import layout as at
-from nncontrol.controllers.grnn_mpc.layout import INTERNAL, TUNE, table, vector
+from nncontrol.controllers.grnn_mpc.layout import INTERNAL, table, vector
 from nncontrol.core.arrays import Array
 from nncontrol.core.jit import kernel
 
 JOLT = -1.0  # in place of a weight, it marks a row in which a disturbance struck
 LEAST_TRUST = 1e-4
 DROPPED = 64
+OLDEST_DISCOUNT = 0.2  # the oldest rows go unless others have less than this share of their input motion
+FASTEST_FADING = 0.03
+MOVING = 0.03  # a row counts in full if its squared change is this share of the mean
 MARGIN = 8  # rows on either side of a cut that must be still too
 # A stretch is still if it varies by less than this many times the noise, plus this share of the whole record.
 STILL_NOISE, STILL_SHARE = 3.0, 1e-5
@@ -73,12 +76,20 @@ def make_room(params: Array, state: Array) -> None:
     if not cut:
         unsettled, dullest = max(DROPPED, int(state[at.DELAY]) + MARGIN), np.inf
         for start in range(0, rows - 3 * DROPPED - length, DROPPED):
-            motion = _input_motion(params, record, start, start + DROPPED + unsettled) * (1.0 if start else params[TUNE + 41])
+            motion = _input_motion(params, record, start, start + DROPPED + unsettled) * (
+                1.0 if start else OLDEST_DISCOUNT
+            )
             if motion < dullest:
                 cut, dullest = start, motion
     # Old rows lose weight as fast as new ones bring something to replace them.
-    news = _input_motion(params, record, rows - DROPPED, rows) / (_input_motion(params, record, np.int64(0), rows) + 1e-30)
-    fade(record, rows, 1 - min(news, params[TUNE + 42]))
+    news = _input_motion(params, record, rows - DROPPED, rows) / (
+        _input_motion(params, record, np.int64(0), rows) + 1e-30
+    )
+    lively = False
+    for i in range(noise.size):
+        lively |= _variance(record, at.SIGNALS + i, rows - DROPPED, rows) > 10 * still[i]
+    if lively:
+        fade(record, rows, 1 - min(news, FASTEST_FADING))
     for row in range(cut, rows - DROPPED):
         for column in range(record.shape[1]):
             record[row, column] = record[row + DROPPED, column]
@@ -105,7 +116,7 @@ def count_samples(params: Array, record: Array, scales: Array) -> Array:
         power = 1e-30
         for row in range(1, scales.size):
             power += (scales[row] * (record[row, at.SIGNALS + i] - record[row - 1, at.SIGNALS + i])) ** 2
-        least = params[TUNE + 3] * power / scales.size
+        least = MOVING * power / scales.size
         for row in range(1, scales.size):
             change = record[row, at.SIGNALS + i] - record[row - 1, at.SIGNALS + i]
             samples[i] += scales[row] ** 2 * min(change**2 / least, 1.0)

@@ -9,7 +9,7 @@ import numpy as np
 from nncontrol.controllers.grnn_mpc import layout as at
 from nncontrol.controllers.grnn_mpc.algebra import cholesky, copy, gram, in_fours
 from nncontrol.controllers.grnn_mpc.fitting import fit
-from nncontrol.controllers.grnn_mpc.layout import INTERNAL, TUNE, table, vector, zeros
+from nncontrol.controllers.grnn_mpc.layout import INTERNAL, table, vector, zeros
 from nncontrol.controllers.grnn_mpc.noise import polynomial, whiten
 from nncontrol.controllers.grnn_mpc.record import count_samples, row_scales, starts_afresh
 from nncontrol.core.arrays import Array
@@ -17,8 +17,13 @@ from nncontrol.core.jit import kernel
 
 WARM_ROUNDS, FRESH_ROUNDS = 3, 6
 SCREENED_TAPS = 2
-LEAST_FIRST_POLE = 0.5
-LEAST_SPAN = 0.02
+# The first noise pole keeps the integral action from being deadbeat, and the limit keeps it from being idle.
+LEAST_FIRST_POLE, LARGEST_POLE = 0.5, 0.93
+# Units cover at least this span, and reach this share of it beyond either end. Their width is in spacings.
+LEAST_SPAN, OVERHANG, WIDTH = 0.02, 0.1, 1.2
+DELAY_PRIOR = 4.0  # twice the log evidence that a dead time must gain for each e-fold of its length
+SIGNIFICANT = 22.0  # the same for the inputs' effect, against none
+BASELINE_GROWTH = 10.0
 
 
 @kernel(**INTERNAL)
@@ -38,10 +43,10 @@ def place_units(params: Array, state: Array) -> None:
                 value -= record[row - (record[row, at.AGE] > 0), column]
             low, high = min(low, value), max(high, value)
         low, high = min(max(low, -2.0), 1.0), max(min(high, 2.0), -1.0)
-        span = max(high - low, LEAST_SPAN) * (1 + 2 * params[TUNE + 1])
+        span = max(high - low, LEAST_SPAN) * (1 + 2 * OVERHANG)
         for j in range(units):
             centres[s, j] = (low + high) / 2 + span * (j / (units - 1) - 0.5)
-        widths[s, 0] = (units - 1) / span / params[TUNE + 0]
+        widths[s, 0] = (units - 1) / span / WIDTH
 
 
 @kernel(**INTERNAL)
@@ -50,7 +55,7 @@ def _filtered(record: Array, raw: Array, poles: Array) -> Array:
     c, memory = polynomial(poles), zeros(at.FILTER_ROWS, raw.shape[1])
     rows = zeros(in_fours(raw.shape[1]), len(raw))
     for row in range(len(raw)):
-        whiten(c, memory, raw[row], starts_afresh(record, row), 0.1)
+        whiten(c, memory, raw[row], starts_afresh(record, row))
         for j in range(raw.shape[1]):
             rows[j, row] = memory[1, j]
     return rows
@@ -79,7 +84,7 @@ def propose_poles(params: Array, record: Array, brief: Array, scales: Array, sam
             trial[j] = poles[j]
             if move >= 0 and move // 2 in (0, j + 1):
                 gap = (1 - poles[j]) * (1 / 0.65 if move % 2 else 0.65)
-                trial[j] = min(max(1 - gap, params[TUNE + 18] if j == 0 else 0.0), params[TUNE + 7])
+                trial[j] = min(max(1 - gap, LEAST_FIRST_POLE if j == 0 else 0.0), LARGEST_POLE)
         differs = move < 0
         for j in range(at.NOISE_ORDER):
             differs |= abs(trial[j] - poles[j]) > 1e-9
@@ -129,12 +134,12 @@ def screen_delays(
                 rows[kept + j, row] = 0.0
             for row in range(count - lag):
                 shifted[row] = scale[row] * source[row]
-        costs[delay] = samples * _misfit(rows, target)
+        costs[delay] = max(samples - target - 1, 0.0) * _misfit(rows, target)
 
 
 @kernel(inline="always")
 def _fit_all(params: Array, state: Array, scales: Array, samples: Array, rounds: int, briefs: Array) -> float:
-    evidence = -params[TUNE + 22] * 2 * np.log(1 + state[at.DELAY])
+    evidence = -DELAY_PRIOR * np.log(1 + state[at.DELAY])
     for i in range(samples.size):
         brief = briefs[i * scales.size : (i + 1) * scales.size]
         evidence += fit(params, state, i, scales, samples[i], rounds, brief)
@@ -165,10 +170,10 @@ def review(params: Array, state: Array) -> None:
             for delay in range(costs.size):
                 costs[delay] += own[delay]
                 best = min(best, own[delay])
-            responding += own[-1] - best > params[TUNE + 6] + 4 * params[at.INPUTS]
+            responding += own[-1] - best > SIGNIFICANT + 4 * params[at.INPUTS]
     present, screened = int(state[at.DELAY]), 0
     for delay in range(costs.size - 1):
-        costs[delay] += params[TUNE + 22] * 2 * np.log(1.0 + delay)
+        costs[delay] += DELAY_PRIOR * np.log(1.0 + delay)
         if costs[delay] < costs[screened]:
             screened = delay
     if responding >= (1 if count > 80 else min(params[at.INPUTS], params[at.OUTPUTS])):
@@ -193,5 +198,5 @@ def review(params: Array, state: Array) -> None:
     # What counts as a surprise rises only slowly, so that alarms go on while old and new rows disagree.
     errors = table(params, state, at.ERRORS)
     for i in range(measured):
-        most = params[TUNE + 39] * errors[at.BASELINE, i] if count > 300 and errors[at.BASELINE, i] else np.inf
+        most = BASELINE_GROWTH * errors[at.BASELINE, i] if count > 300 and errors[at.BASELINE, i] else np.inf
         errors[at.BASELINE, i] = min(errors[at.FITTED, i], most)
