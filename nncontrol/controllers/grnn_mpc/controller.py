@@ -173,7 +173,9 @@ class GRNNMPC(Controller):
         middle, half_span = _scaling(interface)
         record[: len(past)] = (past - middle) / half_span
         for name, values in ((at.RIDGES, self.ridges), (at.POLES, self.noise_poles)):
-            if np.shape(values) == table(params, state, name).shape:  # not after a change of `units`
+            if (
+                values is not None and np.shape(values) == table(params, state, name).shape
+            ):  # not after a change of `units`
                 table(params, state, name)[:] = values
         tried, moves = record[: len(past), -len(interface.inputs) :], table(params, state, at.MOVES)
         moves[at.LEAST_TRIED], moves[at.MOST_TRIED] = tried.min(axis=0), tried.max(axis=0)
@@ -190,7 +192,7 @@ class GRNNMPC(Controller):
             return table(law.params, state, name).copy()
 
         middle, half_span = _scaling(interface)
-        record = middle + half_span * read(at.RECORD)[: int(state[at.ROWS])]
+        record = read(at.RECORD)[: int(state[at.ROWS])] * half_span + middle
         start = record[0, at.SIGNALS : -len(interface.inputs)].copy()
         model = LearnedModel(
             interface, int(state[at.DELAY]), read(at.CENTRES), read(at.INVERSE_WIDTHS)[:, 0], read(at.WEIGHTS),

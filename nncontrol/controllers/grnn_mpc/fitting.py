@@ -94,7 +94,7 @@ def fit(params: Array, state: Array, i: int, scales: Array, samples: float, roun
     allowed, prior = table(params, params, at.ALLOWED)[i], table(params, params, at.PRIOR)[i]
     size, units, regressors = weights.size, int(params[at.UNITS]), prior.size
     products = zeros(in_fours(size + 1), in_fours(size + 1))
-    replay(params, state, i, np.int64(0), scales, products, brief)
+    replay(params, state, i, at.FIRST_ROW, scales, products, brief)
     # What is fitted is the weights' distance from their prior means.
     for s in range(regressors):
         if prior[s]:

@@ -11,6 +11,7 @@ from nncontrol.networks.grnn.vectors import dot
 
 SHORTEST_HORIZON = 12
 EARLY_SAMPLES = 4
+LET_GO = at.unspecialised(-1)
 DIED_AWAY, RUN_AWAY = 0.02, 9.0
 
 
@@ -18,7 +19,7 @@ DIED_AWAY, RUN_AWAY = 0.02, 9.0
 def _respond(params: Array, slopes: Array, source: int, sizes: Array) -> None:
     """The largest output at each step of the linear model with these slopes, which vary along the plan.
 
-    It responds to a step of input ``source`` or, for −1, to being let go from a displaced rest.
+    It responds to a step of input ``source`` or, for ``LET_GO``, to being let go from a displaced rest.
     """
     measured, each, taps = int(params[at.MEASURED]), int(params[at.ORDER]) + 1, int(params[at.TAPS])
     z, changes = vector(slopes.shape[1]), vector(measured)
@@ -54,7 +55,7 @@ def choose_horizon(params: Array, slopes: Array, limited: bool) -> int:
     With ``limited`` rates, even a quick plant takes its time.
     """
     sizes, horizon = vector(int(params[at.HORIZON])), 0
-    _respond(params, slopes, np.int64(-1), sizes)
+    _respond(params, slopes, LET_GO, sizes)
     least = 1.0
     for k in range(sizes.size):
         least = min(least, max(sizes[k], 0.1))

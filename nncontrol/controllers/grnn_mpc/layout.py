@@ -6,10 +6,18 @@
 Every module of kernels imports a kernel from here, so that a change to these constants renews its cache.
 """
 
+from typing import cast
+
 import numpy as np
 
 from nncontrol.core.arrays import Array, pack
 from nncontrol.core.jit import kernel
+
+
+def unspecialised(number: int) -> int:
+    """A constant to pass to kernels. For each plain int, Numba would compile them anew."""
+    return cast(int, np.int64(number))
+
 
 OUTPUTS, MEASURED, INPUTS, ORDER, TAPS, UNITS, HORIZON, LONGEST_DELAY, MOVE_PENALTY, DITHER, SIZES = range(11)
 (
@@ -22,11 +30,10 @@ OUTPUTS, MEASURED, INPUTS, ORDER, TAPS, UNITS, HORIZON, LONGEST_DELAY, MOVE_PENA
     NUMBERS,
 ) = range(16)  # fmt: skip
 
-# Numba would compile `table` anew for each plain int.
 (
     SENSORS, ACTUATORS, TERMS, ALLOWED, PRIOR,  # constant
     RECORD, CENTRES, INVERSE_WIDTHS, WEIGHTS, RIDGES, POLES, ROOTS, FILTERS, ERRORS, PLAN, MOVES, TABLES,
-) = np.arange(17)  # fmt: skip
+) = map(unspecialised, range(17))  # fmt: skip
 
 # Rows of SENSORS (a column a measurement) and of ACTUATORS (a column an input).
 MIDDLE, HALF_SPAN, LOWEST, HIGHEST, SIGN, SENSOR_ROWS = range(6)
@@ -49,6 +56,7 @@ COMMAND, APPLIED, WIGGLE, DIRECTION, LEAST_TRIED, MOST_TRIED, MOVE_ROWS = range(
 # Kernels with these options compile sooner, but only other kernels may call them.
 INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
+FIRST_ROW = unspecialised(0)
 CAPACITY = 1536
 NOISE_ORDER = 4
 FILTER_ROWS = NOISE_ORDER + 2

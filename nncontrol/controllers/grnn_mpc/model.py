@@ -99,7 +99,7 @@ class LearnedModel:
         tables[at.ACTUATORS] = np.array([inputs.middle, inputs.half_span])
         return lay_out(pack(sizes, np.zeros(at.SIZES - sizes.size)), tables, {})[0]
 
-    def _lags(self) -> tuple[Array, Array]:
+    def _lags(self) -> tuple[np.ndarray, np.ndarray]:
         """How far back the state reaches, in measurements and in inputs."""
         return np.arange(int(self._params[at.ORDER])), np.arange(1, int(self._params[at.TAPS]))
 

@@ -63,7 +63,7 @@ def make_room(params: Array, state: Array) -> None:
     rows, length = len(record), DROPPED + 2 * MARGIN + int(state[at.DELAY])
     still = vector(noise.size)
     for i in range(noise.size):
-        still[i] = STILL_NOISE * noise[i] + STILL_SHARE * _variance(record, at.SIGNALS + i, np.int64(0), rows)
+        still[i] = STILL_NOISE * noise[i] + STILL_SHARE * _variance(record, at.SIGNALS + i, at.FIRST_ROW, rows)
     cut, stillest = 0, 1.0
     # The newest rows stay: the planner reads its past from them.
     for start in range(0, rows - length - DROPPED, 2 * MARGIN):
@@ -83,7 +83,7 @@ def make_room(params: Array, state: Array) -> None:
                 cut, dullest = start, motion
     # Old rows lose weight as fast as new ones bring something to replace them.
     news = _input_motion(params, record, rows - DROPPED, rows) / (
-        _input_motion(params, record, np.int64(0), rows) + 1e-30
+        _input_motion(params, record, at.FIRST_ROW, rows) + 1e-30
     )
     lively = False
     for i in range(noise.size):

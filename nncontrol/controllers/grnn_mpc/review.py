@@ -15,7 +15,7 @@ from nncontrol.controllers.grnn_mpc.record import count_samples, row_scales, sta
 from nncontrol.core.arrays import Array
 from nncontrol.core.jit import kernel
 
-WARM_ROUNDS, FRESH_ROUNDS = 3, 6
+WARM_ROUNDS, FRESH_ROUNDS = at.unspecialised(3), at.unspecialised(6)
 SCREENED_TAPS = 2
 # The first noise pole keeps the integral action from being deadbeat, and the limit keeps it from being idle.
 LEAST_FIRST_POLE, LARGEST_POLE = 0.5, 0.93
@@ -154,7 +154,7 @@ def review(params: Array, state: Array) -> None:
     samples = count_samples(params, record, scales)
     briefs = zeros(measured * count, len(table(params, state, at.CENTRES)) + 2)
     place_units(params, state)
-    evidence = _fit_all(params, state, scales, samples, np.int64(WARM_ROUNDS), briefs)
+    evidence = _fit_all(params, state, scales, samples, WARM_ROUNDS, briefs)
     state[at.REVIEWS] += 1
 
     poles, moved = table(params, state, at.POLES).copy(), False
@@ -191,7 +191,7 @@ def review(params: Array, state: Array) -> None:
             rival[at.DELAY] = min(max(other, 0), params[at.LONGEST_DELAY])
             table(params, rival, at.RIDGES).fill(0.0)
         copy(poles.ravel(), table(params, rival, at.POLES).ravel())
-        found = _fit_all(params, rival, scales, samples, np.int64(FRESH_ROUNDS if fresh else WARM_ROUNDS), briefs)
+        found = _fit_all(params, rival, scales, samples, FRESH_ROUNDS if fresh else WARM_ROUNDS, briefs)
         if found > evidence or evidence != evidence:
             evidence = found
             copy(rival, state)
