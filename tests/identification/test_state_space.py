@@ -60,3 +60,17 @@ def test_the_subspace_model_has_the_true_poles():
     y = lfilter([0, 1, 0.5], [1, -1.5, 0.7], u, axis=0)
     model = next(ss.subspace_models([(u[:150], y[:150]), (u[160:], y[160:])], (1,), 5, lowest=2)).model
     np.testing.assert_allclose(np.poly(model.matrix[:2, :2] + np.eye(2)), [1, -1.5, 0.7], atol=1e-8)
+
+
+def test_only_a_cubic_curve_is_continued_as_one():
+    z = np.linspace(-1, 1, 400)
+    fit = ss.Fit(ss.StateSpace.linear(np.zeros((2, 3)), (1,)), [(z[:, None], z[:, None])], np.zeros((1, 1)))
+
+    def static(shape):
+        model = ss.add_unit(fit, np.array([0, 1.0, 0]), shape).model
+        return replace(model, matrix=np.array([[0, 0, 0, 0], [0, 0, 0, 1.0]]))
+
+    wider = 1.35 * z[:, None]
+    np.testing.assert_allclose(ss.continue_cubics(static(z**3)).run(wider, np.zeros(1)), wider**3, atol=1e-3)
+    saturating = static(np.tanh(5 * z))
+    assert ss.continue_cubics(saturating) is saturating

@@ -9,6 +9,7 @@ from nncontrol.identification.data import liveliest
 from nncontrol.identification.dynamics import Dynamics, free_run
 from nncontrol.identification.search.trials import EXACT, Search, Trial, free_run_rmse
 from nncontrol.networks.splines import Recording
+from nncontrol.networks.state_space import StateSpace, continue_cubics
 
 MOST_ROWS = 200_000
 _FINALISTS = 4
@@ -36,7 +37,13 @@ def finish(search: Search, method: str | None, recordings: Sequence[Recording]) 
     runs = np.array([_probe(model, search) for model in [*(model for _, model in entrants), *witnesses]])
     distances = np.sqrt(np.mean((runs - np.median(runs, axis=0)) ** 2, axis=(1, 2)))
     charged = [np.hypot(trial.score, distance) for (trial, _), distance in zip(entrants, distances, strict=False)]
-    return entrants[int(np.argmin(charged))]
+    winner = int(np.argmin(charged))
+    trial, model = entrants[winner]
+    if isinstance(model, StateSpace) and model.curves.shape[1] > 4:  # a lone cubic has its room already
+        continued = continue_cubics(model)
+        if np.sqrt(np.mean((_probe(continued, search) - runs[winner]) ** 2)) < 0.1:
+            return trial, continued
+    return trial, model
 
 
 def _trained(search: Search, trial: Trial, start: Dynamics, recordings: Sequence[Recording]) -> Dynamics:

@@ -71,6 +71,26 @@ def respan(fit: Fit, size: int) -> Fit:
     return replace(fit, model=replace(model, projections=np.array(projections), curves=np.array(curves)))
 
 
+def continue_cubics(model: StateSpace) -> StateSpace:
+    """The same model on its data. Past the data, a curve that one cubic describes closely goes on as that cubic.
+
+    Every curve gains a fifth more knots at each end. The others go on along their tangents, as before.
+    """
+    size = model.curves.shape[1]
+    extra = -(-(size - 3) // 5)
+    room = 1 + 2 * extra / (size - 3)
+    z = room * _GRID
+    inside, edge = np.abs(z) <= 1, z.clip(-1, 1)
+    curves, changed = [], False
+    for curve in model.curves:
+        values = unit_basis(1, size).design(z[:, None]) @ curve
+        line, cubic = (np.polynomial.Polynomial.fit(z[inside], values[inside], degree) for degree in (1, 3))
+        if np.std((values - cubic(z))[inside]) < 0.05 * np.std((values - line(z))[inside]):
+            values, changed = unit_basis(1, size).design(edge[:, None]) @ curve + cubic(z) - cubic(edge), True
+        curves.append(_curve(_GRID, values, size + 2 * extra, np.where(inside, 1e4, 1)[:, None]))
+    return replace(model, curves=np.array(curves), projections=model.projections / room) if changed else model
+
+
 def _spanning(fit: Fit, projection: Array, room: float = 1.0) -> tuple[Array, float, float]:
     """The projection scaled to stay within ± 1/``room`` on the data, and its former middle and half range."""
     values = fit.trajectory[0] @ projection
@@ -78,5 +98,6 @@ def _spanning(fit: Fit, projection: Array, room: float = 1.0) -> tuple[Array, fl
     return np.append(projection[:-1], projection[-1] - middle) / half, middle, half
 
 
-def _curve(points: Array, values: Array, size: int) -> Array:
-    return np.linalg.lstsq(unit_basis(1, size).design(points[:, None]).toarray(), values)[0]
+def _curve(points: Array, values: Array, size: int, weights: Array | float = 1.0) -> Array:
+    design = unit_basis(1, size).design(points[:, None]).toarray()
+    return np.linalg.lstsq(weights * design, weights * values[:, None])[0][:, 0]
