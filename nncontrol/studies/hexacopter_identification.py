@@ -65,7 +65,7 @@ def study_flight(log: Log, folds: int = 10, effort: float = 1.0) -> FlightStudy:
         raise NNControlError(f"the flight has {len(y)} samples without a gap; give {10 * _GIVEN} to {_MOST_ROWS}")
     split, names = int(TRAINING_SHARE * len(y)), log.output_names
     train = u[:split], y[:split]
-    named = {"input_names": log.input_names, "output_names": names}
+    named: dict[str, Any] = {"input_names": log.input_names, "output_names": names}
     arx_lags = Lags.of([12] * y.shape[1], [12] * u.shape[1])
     seconds: dict[str, float] = {PERSISTENCE: 0.0}
 
