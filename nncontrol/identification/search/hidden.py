@@ -70,4 +70,4 @@ def enter(search: Search, fits: list[ss.Fit], smoothing: float = 0.0) -> Branch:
 
 def describe_lags(lags: Sequence[int]) -> list[str]:
     dead_times = "/".join(str(max(lag - 1, 0)) for lag in lags)
-    return [f"dead time {dead_times}"] * (max(lags) > 1) + ["feedthrough"] * (min(lags) == 0)
+    return [f"dead time of {dead_times} sample(s)"] * (max(lags) > 1) + ["feedthrough"] * (min(lags) == 0)
