@@ -20,7 +20,8 @@ UNSETTLED_ROWS = 12
 FAR_OUT = 1.3
 JOLT_RATIO = 3000  # a squared miss this many times the usual is a disturbance, and no lesson
 ALARM = 10  # squared misses that stay this many times their expected size mean that the plant has changed
-FADING = 0.1
+# With many measurements an alarm is more often a cross term than a change, so less is forgotten.
+FADING, COUPLED_FADING = 0.1, 0.7
 DITHER_EFFECT = 0.03  # how far the full dither moves the output
 
 
@@ -108,7 +109,7 @@ def learn(params: Array, state: Array, y: Array) -> bool:
     alarmed = surprise > ALARM and step - state[at.LAST_REVIEW] >= min(wait, SHORTEST_WAIT)
     if alarmed:
         # The plant may have changed: what it did before counts for less, and the dither comes back.
-        fade(record, row - SHORTEST_WAIT, FADING)
+        fade(record, row - SHORTEST_WAIT, FADING if y.size <= 2 else COUPLED_FADING)
         for i in range(y.size):
             revived = min(0.5 * np.sqrt(errors[at.RECENT, i]) / DITHER_EFFECT, 1.0)
             state[at.CURIOSITY] = max(state[at.CURIOSITY], revived)

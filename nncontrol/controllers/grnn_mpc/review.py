@@ -79,10 +79,12 @@ def propose_poles(params: Array, record: Array, brief: Array, scales: Array, sam
     trial, best, moved = vector(at.NOISE_ORDER), np.inf, False
     # The first move is none. The next two shift all poles together, and the others one each.
     move, tries = -1, 0
+    # With measured rates each equation is of first order, and more poles would only make its filter sluggish.
+    used = 2 if params[at.MEASURED] > params[at.OUTPUTS] else at.NOISE_ORDER
     while move < 2 * (at.NOISE_ORDER + 1) and tries < 24:
         for j in range(at.NOISE_ORDER):
             trial[j] = poles[j]
-            if move >= 0 and move // 2 in (0, j + 1):
+            if move >= 0 and j < used and move // 2 in (0, j + 1):
                 gap = (1 - poles[j]) * (1 / 0.65 if move % 2 else 0.65)
                 trial[j] = min(max(1 - gap, LEAST_FIRST_POLE if j == 0 else 0.0), LARGEST_POLE)
         differs = move < 0
