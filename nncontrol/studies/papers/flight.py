@@ -15,6 +15,7 @@ def _finding(data: Data, number: int, method: str, claim: str, printed: list[lis
     if method == BATCH:
         stages = study.validation.drop("testing").iterrows()
         rows[:0] = [[THEIRS, f"{BATCH}, in {stage}", *row, row.mean()] for stage, row in stages]
+    ratio = errors.loc[SEQUENTIAL].mean() / errors.loc[BATCH].mean()
     test = slice(study.first_test_row, study.first_test_row + 600)
     signals = {"measured": study.measured, method: study.predictions[method], "identify": study.predictions["identify"]}
     fits = ", ".join(f"{name} {fit:.0f}%" for name, fit in zip(study.names, study.free_run_fit, strict=True))
@@ -25,7 +26,8 @@ def _finding(data: Data, number: int, method: str, claim: str, printed: list[lis
         bool((errors.loc[method] < errors.loc[PERSISTENCE]).all()),
         ["", "One-step test MSE of", *study.names, "Mean"],
         printed + rows,
-        note=f"{data.flight_note} In free run, our default's fit is {fits}. The plot shows the start of the test part.",
+        note=f"{data.flight_note} The chapter finds the sequential mode the better; its MSE here is {ratio:.2g} of "
+        f"the batch mode's. In free run, our default's fit is {fits}. The plot shows the start of the test part.",
         panels=[
             Panel(
                 "time (s)", name, {key: (study.time[test], y[test, i]) for key, y in signals.items()}, truth="measured"
@@ -41,7 +43,5 @@ def figure_3(data: Data) -> Finding:
 
 
 def figure_5(data: Data) -> Finding:
-    claim = (
-        "A GRNN of the commands and the last rates, learning as it goes, is more accurate still. No error is printed."
-    )
+    claim = "A GRNN of the commands and the last rates, learning as it goes, identifies them accurately. No error is printed."
     return _finding(data, 5, SEQUENTIAL, claim, [])

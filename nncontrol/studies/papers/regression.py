@@ -100,7 +100,8 @@ def figure_2(data: Data) -> Finding:
         all(searches[key].mse.iloc[:100].min() <= 1.01 * best for key in ("de", "ga")),
         ["", "Search", "Iterations", "σ", "Test MSE"],
         rows,
-        note=f"On {name}. {data.regression_note}",
+        note=f"On {name}. With one unknown there is little to evolve: the first generation's best is already within "
+        f"{100 * max(abs(searches[key].mse.iloc[0] / best - 1) for key in ('de', 'ga')):.2g}% of the least error. {data.regression_note}",
         panels=panels,
         columns=2,
     )
