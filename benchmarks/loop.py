@@ -72,9 +72,7 @@ def command(*words):
 
 def main():
     names = {"inputs": "u", "outputs": "y"}
-    sine = ct.nlsys(
-        lambda t, x, u, p: 0.8 * np.sin(x) + 15 * u, lambda t, x, u, p: x, states=1, dt=DT, **names
-    )
+    sine = ct.nlsys(lambda t, x, u, p: 0.8 * np.sin(x) + 15 * u, lambda t, x, u, p: x, states=1, dt=DT, **names)
     linear = ct.c2d(ct.ss(ct.tf(10, [1, 3, 3, 1]), **names), DT)
     wave, pid = nc.SineWave(2, 0.05), nc.PID(KP, KI)
     built_in, peer = gym.make("nncontrol/Sine-v0", steps=100_000), interconnect_step(sine)
@@ -104,9 +102,7 @@ def main():
             )
         )
     for name in ("Sine", "ARMA"):
-        rows.append(
-            (f"1,024 envs, {name}", vector_step(f"nncontrol/{name}-v0"), "vectorised CartPole", cartpole)
-        )
+        rows.append((f"1,024 envs, {name}", vector_step(f"nncontrol/{name}-v0"), "vectorised CartPole", cartpole))
     again = command(str(Path(sys.executable).with_name("nncontrol")), "compare", "Sine")
     rows.append(
         (
@@ -122,9 +118,8 @@ def main():
 
     print("| Work | Ours | Peer | Peer's time | Peer ÷ ours |\n|---|---|---|---|---|")
     for work, ours, name, theirs in rows:
-        print(
-            f"| {work} | {shown(ours)} | {name} | {shown(theirs)} | {theirs / ours:,.{0 if theirs > 10 * ours else 2}f} |"
-        )
+        ratio = f"{theirs / ours:,.{0 if theirs > 10 * ours else 2}f}"
+        print(f"| {work} | {shown(ours)} | {name} | {shown(theirs)} | {ratio} |")
 
 
 if __name__ == "__main__":

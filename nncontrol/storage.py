@@ -8,7 +8,6 @@ import dataclasses
 import io
 import json
 import zipfile
-import zlib
 from importlib import import_module
 from typing import Any
 
@@ -48,17 +47,14 @@ def load(path: PathLike) -> Any:
             content = json.loads(archive.read("object.json"))
             if content["nncontrol_format"] > FORMAT:
                 raise NNControlError(
-                    f"{path} has format {content['nncontrol_format']}, newer than this release's {FORMAT}; upgrade nncontrol"
+                    f"{path} has format {content['nncontrol_format']}, newer than this release's; upgrade nncontrol"
                 )
             return _decode(content["object"], archive)
     except NNControlError:
         raise
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise NNControlError(f"cannot read {path}: {error.strerror}") from error
-    except (
-        zipfile.BadZipFile, zlib.error, OSError, EOFError, LookupError, TypeError, ValueError, AttributeError, RuntimeError,
-        MemoryError,
-    ) as error:  # fmt: skip
+    except Exception as error:  # damage can surface in zipfile, zlib, json, NumPy or a constructor
         raise NNControlError(f"{path} is damaged, or was not written by nc.save ({error})") from error
 
 
@@ -83,9 +79,7 @@ def _encode(value: Any, arrays: list[np.ndarray], where: str) -> Any:
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):
         return {"dict": {key: _encode(item, arrays, where) for key, item in value.items()}}
     if (name := _saved_name(value)) is None:
-        raise NNControlError(
-            f"cannot save {where}: it is a {type(value).__name__}, and a saved file holds no code"
-        )
+        raise NNControlError(f"cannot save {where}: it is a {type(value).__name__}, and a saved file holds no code")
     fields = (
         {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
         if dataclasses.is_dataclass(value)

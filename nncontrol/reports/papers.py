@@ -29,7 +29,8 @@ def _draw(finding: Finding) -> Figure:
     figure, axes = grid(
         len(finding.panels) // finding.columns, finding.columns, 1.9 if stacked else 2.4, sharex=stacked
     )
-    lines, colours = {}, {}
+    lines = {}
+    colours: dict[str, str] = {}
     for axis, panel in zip(axes.flat, finding.panels, strict=True):
         for name, (x, y) in panel.curves.items():
             if name == panel.truth:

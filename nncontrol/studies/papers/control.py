@@ -37,7 +37,7 @@ class _Contest:
     def __init__(self, env: Any, entries: dict[str, tuple[str, Any]]) -> None:
         entries = entries | {"tuned PID": (BASELINE, tune_pid(env)), "no control": (BASELINE, PID())}
         self.runs = {name: simulate(env, controller) for name, (_, controller) in entries.items()}
-        self.rows = [
+        self.rows: list[list[Any]] = [
             [role, name, _late_rmse(self.runs[name]), _late_rmse(simulate(env, controller, scenario="random-steps"))]
             for name, (role, controller) in entries.items()
         ]
@@ -94,7 +94,7 @@ def example_2(data: Data) -> Finding:
     time, true, estimate = run.time[:-1], 0.8 * np.sin(run.output[:-1]), run.reference[1:] - 15 * run.command[:-1]
     mse = float(np.mean((estimate - true) ** 2))
     afterwards = np.mean((run.controller.estimate(run.output[:-1], run.interface) - true) ** 2)
-    rows = [[PRINTED, "adaptive estimator", None, None, 0.0033], [*contest.rows[0], mse]]
+    rows: list[list[Any]] = [[PRINTED, "adaptive estimator", None, None, 0.0033], [*contest.rows[0], mse]]
     return Finding(
         "GRNN chapter, Figures 10 and 11: estimating the unknown dynamics",
         "The GRNN estimates f with an MSE of 0.0033, and the loop tracks accurately.",

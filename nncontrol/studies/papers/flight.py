@@ -27,7 +27,7 @@ def _finding(data: Data, number: int, method: str, claim: str, printed: list[lis
         ["", "One-step test MSE of", *study.names, "Mean"],
         printed + rows,
         note=f"{data.flight_note} The chapter finds the sequential mode the better; its MSE here is {ratio:.2g} of "
-        f"the batch mode's. In free run, our default's fit is {fits}. The plot shows the start of the test part.",
+        f"the batch mode's. In free run, our default's fit is {fits}. The plot starts with the test part.",
         panels=[
             Panel(
                 "time (s)", name, {key: (study.time[test], y[test, i]) for key, y in signals.items()}, truth="measured"

@@ -87,6 +87,7 @@ def figure_2(data: Data) -> Finding:
         rows.append([role, method, len(searches[key]), sigma, test_error(sigma)])
     rows.append([BASELINE, "no search", 0, 1, test_error(1)])
     best = searches["loo"].mse.iloc[-1]
+    first_gap = max(abs(searches[key].mse.iloc[0] / best - 1) for key in ("de", "ga"))
     panels = [
         Panel(
             "iteration", label, {methods[key][1]: (searches[key].step, searches[key][column]) for key in ("de", "ga")}
@@ -101,7 +102,7 @@ def figure_2(data: Data) -> Finding:
         ["", "Search", "Iterations", "σ", "Test MSE"],
         rows,
         note=f"On {name}. With one unknown there is little to evolve: the first generation's best is already within "
-        f"{100 * max(abs(searches[key].mse.iloc[0] / best - 1) for key in ('de', 'ga')):.2g}% of the least error. {data.regression_note}",
+        f"{100 * first_gap:.2g}% of the least error. {data.regression_note}",
         panels=panels,
         columns=2,
     )
@@ -127,6 +128,6 @@ def matlab_examples(data: Data) -> Finding:
         bool(np.isclose(rows[1][2], 17)),
         ["", "Network", "Answer at 4", "σ"],
         rows,
-        note="Our copy of the chapter lacks the code, so the samples and the spread are our guess. The right answer is 16.",
+        note="Our copy lacks the chapter's code, so the samples and the spread are our guess. The square is 16.",
         panels=[Panel("x", "answer", curves, truth="x²")],
     )
