@@ -61,8 +61,11 @@ def compare(
     force: plants.Force = False,
 ) -> None:
     """Run controllers on a plant, print a table and write an HTML report."""
-    for path in filter(None, (out, csv, json)):
+    files = [path for path in (out, csv, json, checkpoint) if path]
+    for path in files:
         check_writable(path)
+    if len({path.resolve() for path in files}) < len(files):
+        raise NNControlError("--out, --csv, --json and --checkpoint each need a file of their own")
     if every and (plant or tf):
         raise NNControlError("--all takes every built-in plant; leave the plant out")
     announce_compiling()
@@ -137,7 +140,7 @@ def _controllers(names: list[str], sweeps: list[str], gain_sign: int | None) -> 
             found = plants.user_object(name)
             label = name.rpartition(":")[2]
             entries[name if label in entries or label in names else label] = (
-                found() if isinstance(found, type) else found
+                plants.called(found, name) if isinstance(found, type) else found
             )
         else:
             entries[name] = load(name) if name not in CONTROLLERS and Path(name).is_file() else Recipe(name)
@@ -151,11 +154,13 @@ def _controllers(names: list[str], sweeps: list[str], gain_sign: int | None) -> 
 
 
 def _scenarios(names: list[str], vary: list[str], envs: list[Any]) -> list[Any]:
-    from nncontrol.plants.scenario import SCENARIOS, get_scenario
+    from nncontrol.plants.scenario import SCENARIOS, Scenario, get_scenario
 
-    chosen = (
-        list(SCENARIOS) if "all" in names else [plants.user_object(n) if plants.is_user_object(n) else n for n in names]
-    )
+    chosen: list[Any] = []
+    for name in dict.fromkeys(word for given in names for word in (SCENARIOS if given == "all" else [given])):
+        found: Any = plants.user_object(name) if plants.is_user_object(name) else name
+        unnamed = isinstance(found, Scenario) and found.name == Scenario.name
+        chosen.append(dataclasses.replace(found, name=name.rpartition(":")[2]) if unnamed else found)
     if len(envs) > 1:
         if vary:
             raise NNControlError("--vary names one plant's parameters; it cannot go with --all")

@@ -1,6 +1,7 @@
 """The options that name a plant, and the env that they make."""
 
 import ast
+import math
 import re
 import runpy
 import sys
@@ -15,9 +16,7 @@ from nncontrol_envs import PLANTS
 
 PlantName = Annotated[
     str | None,
-    typer.Argument(
-        metavar="PLANT", help="A built-in plant, a saved model, or file.py:name of a system or env."
-    ),
+    typer.Argument(metavar="PLANT", help="A built-in plant, a saved model, or file.py:name of a system or env."),
 ]
 Coefficients = Annotated[
     str | None, typer.Option("--tf", help='A transfer function, highest power first: "1 / 1,3,3,1".')
@@ -29,22 +28,19 @@ InputRange = Annotated[
     str | None, typer.Option("--input-range", help="LOW,HIGH. For a linear system, -10,10 over its gain.")
 ]
 OutputRange = Annotated[
-    str | None, typer.Option("--output-range", help="LOW,HIGH. For a linear system, twice the reference.")
+    str | None,
+    typer.Option(
+        "--output-range", help="LOW,HIGH. For a linear system, twice the reference, or what the input can hold."
+    ),
 ]
 Start = Annotated[str | None, typer.Option("--x0", help="The initial state, separated by commas.")]
 Reference = Annotated[
     str | None,
-    typer.Option(
-        "--reference", help="A constant, steps:A,B,…, sine:AMPLITUDE,HZ[,OFFSET] or chirp:AMPLITUDE,HZ,HZ."
-    ),
+    typer.Option("--reference", help="A constant, steps:A,B,…, sine:AMPLITUDE,HZ[,OFFSET] or chirp:AMPLITUDE,HZ,HZ."),
 ]
 StepCount = Annotated[int | None, typer.Option("--steps", help="The run's length in samples.")]
-Parameters = Annotated[
-    list[str] | None, typer.Option("--set", help="A plant parameter, as NAME=VALUE. Repeatable.")
-]
-Force = Annotated[
-    bool, typer.Option("--force", help="Use a saved model even if it does not simulate its data.")
-]
+Parameters = Annotated[list[str] | None, typer.Option("--set", help="A plant parameter, as NAME=VALUE. Repeatable.")]
+Force = Annotated[bool, typer.Option("--force", help="Use a saved model even if it does not simulate its data.")]
 
 
 def numbers(text: str, option: str, counts: tuple[int, ...] = ()) -> list[float]:
@@ -52,6 +48,8 @@ def numbers(text: str, option: str, counts: tuple[int, ...] = ()) -> list[float]
         values = [float(word) for word in re.split(r"[,\s]+", text.strip(" []()"))]
     except ValueError:
         raise NNControlError(f"{option} takes numbers separated by commas; got {text!r}") from None
+    if not all(map(math.isfinite, values)):
+        raise NNControlError(f"{option} takes finite numbers; got {text!r}")
     if counts and len(values) not in counts:
         raise NNControlError(f"{option} takes {' or '.join(map(str, counts))} numbers; got {text!r}")
     return values
@@ -94,6 +92,17 @@ def user_object(text: str) -> Any:
     return names[name]
 
 
+def called(maker: Any, text: str) -> Any:
+    """What a user's class or function gives without arguments."""
+    try:
+        return maker()
+    except Exception as error:
+        raise NNControlError(
+            f"calling {text} without arguments raised {type(error).__name__}: {error}; "
+            "make the object in that file, and name it instead"
+        ) from error
+
+
 def _reference(text: str, duration: float) -> Any:
     from nncontrol.core.signals import Chirp, SineWave, Steps
 
@@ -121,17 +130,21 @@ def _source(plant: str | None, tf: str | None, discrete: bool, dt: float | None,
     if tf is not None:
         import control as ct
 
-        parts = [numbers(part, "--tf") for part in re.split("[/;]", tf)]
+        from nncontrol.core.arrays import positive
+
+        parts = [] if re.search("[sz]", tf) else [numbers(part, "--tf") for part in re.split("[/;]", tf)]
         if len(parts) != 2 or not any(parts[1]):
-            raise NNControlError(f'--tf takes "NUMERATOR / DENOMINATOR", as in "1 / 1,3,3,1"; got {tf!r}')
-        return ct.tf(*parts, (dt or True) if discrete else 0)
+            raise NNControlError(
+                f'--tf takes "NUMERATOR / DENOMINATOR" as coefficients, as in "1 / 1,3,3,1"; got {tf!r}'
+            )
+        return ct.tf(*parts, (True if dt is None else positive(dt, "--dt")) if discrete else 0)
     assert plant is not None
     for name in PLANTS:
         if plant.lower() in (name.lower(), f"{name}-v0".lower(), f"nncontrol/{name}-v0".lower()):
             return gym.make(f"nncontrol/{name}-v0")
     if is_user_object(plant):
         source = user_object(plant)
-        return source() if callable(source) and not hasattr(source, "ninputs") else source
+        return called(source, plant) if callable(source) and not hasattr(source, "ninputs") else source
     if not Path(plant).exists():
         raise unknown_name("plant or file", plant, PLANTS)
     from nncontrol.storage import load
@@ -153,10 +166,16 @@ def _linear_ranges(system: Any, reference: str | None, given: dict[str, Any]) ->
 
     size = 1.0
     if reference:
-        size = float(np.abs(numbers(reference.rpartition(":")[2], "--reference")).max()) or 1.0
-        size *= 2 if reference.startswith("sine") else 1
-    low, high = given.get("output_range", (-2 * size, 2 * size))
-    gain = np.abs(system.dcgain()).max()
+        kind, _, text = reference.rpartition(":")
+        values = np.abs(numbers(text, "--reference"))
+        # A wave's second number is a frequency, and a sine's third its offset.
+        size = float({"sine": values[::2].sum(), "chirp": values[0]}.get(kind, values.max())) or 1.0
+    gains = np.ravel(system.dcgain().real)
+    gain = np.abs(gains).max()
+    outputs = (-2 * size, 2 * size)
+    if "input_range" in given and not reference and gains.size == 1 and 0 < gain < np.inf:
+        outputs = tuple(sorted(gains[0] * np.array(given["input_range"])))  # the default steps must be within reach
+    low, high = given.get("output_range", outputs)
     reach = 5 * max(abs(low), abs(high)) / (gain if 0 < gain < np.inf else 1)
     return {"input_range": (-reach, reach), "output_range": (low, high)}
 
@@ -186,9 +205,7 @@ def env_from_options(
         if hasattr(source, "dcgain"):
             given = _linear_ranges(source, reference, given) | given
         elif hasattr(source, "ninputs") and not (input_range and output_range):
-            raise NNControlError(
-                "a nonlinear system needs --input-range LOW,HIGH and --output-range LOW,HIGH"
-            )
+            raise NNControlError("a nonlinear system needs --input-range LOW,HIGH and --output-range LOW,HIGH")
         env = make_env(source, steps=steps, **given)  # type: ignore[arg-type]
 
     task = env.task
@@ -197,6 +214,4 @@ def env_from_options(
         signal = _reference(reference, length * env.interface.dt) if reference else task.reference
         task = Task.of(env.interface, signal[:length] if getattr(signal, "ndim", 0) == 2 else signal, length)
     changes = dict(assignment(text, "--set") for text in parameters or [])
-    return ControlEnv(
-        env.plant.with_parameters(**changes) if changes else env.plant, task, env.scenario, env.memory
-    )
+    return ControlEnv(env.plant.with_parameters(**changes) if changes else env.plant, task, env.scenario, env.memory)

@@ -29,9 +29,7 @@ def loop_blocks(params: Array, state: Array, p: int, j: int) -> tuple[Array, Arr
     """Loop ``j``'s part of the params and of the state."""
     units = int(params[-1])
     first = 2 * p + j * (CENTRES + units)
-    return params[first : first + CENTRES + units], state[
-        j * (WEIGHTS + 2 * units) : (j + 1) * (WEIGHTS + 2 * units)
-    ]
+    return params[first : first + CENTRES + units], state[j * (WEIGHTS + 2 * units) : (j + 1) * (WEIGHTS + 2 * units)]
 
 
 @kernel(allocates=False)
@@ -46,9 +44,7 @@ def learn_and_read(settings: Array, memory: Array, target: float, query: float) 
         for i in range(units):
             weights[i] += settings[RATE] * active[i] * miss
     memory[STARTED], memory[QUERY] = 1, query
-    activations(
-        settings[CENTRES:].reshape((1, units)), settings[INVERSE_WIDTH:CENTRES], memory[QUERY:WEIGHTS], active
-    )
+    activations(settings[CENTRES:].reshape((1, units)), settings[INVERSE_WIDTH:CENTRES], memory[QUERY:WEIGHTS], active)
     total = 0.0
     for i in range(units):
         total += weights[i] * active[i]
@@ -126,7 +122,8 @@ class AdaptiveLaw(Controller):
         gain = as_floats(self.gain, "gain")
         if gain.ndim < 2 and gain.size in (1, shape[0]) and shape[0] == shape[1]:
             gain = np.eye(shape[0]) * gain
-        if gain.shape != shape or np.linalg.matrix_rank(gain) < shape[0]:
+        per_range = interface.inputs.half_span / interface.outputs.half_span[:, None]
+        if gain.shape != shape or np.linalg.matrix_rank(gain * per_range) < shape[0]:
             raise NNControlError(
                 f"gain must be one non-zero number a loop, or a {shape} matrix of full rank; got {self.gain}"
             )
@@ -142,21 +139,16 @@ class AdaptiveLaw(Controller):
         decay = np.minimum(np.maximum(pole, 0), 4 * lag / (1 + 4 * lag))
         rate = positive(self.rate, "rate", or_zero=True) / (1 + lag)
         spacing = centres[:, 1] - centres[:, 0]
-        settings = np.column_stack(
-            [pole, decay, rate, lag / (1 + lag), centres.mean(axis=1), 1 / spacing, centres]
-        )
+        settings = np.column_stack([pole, decay, rate, lag / (1 + lag), centres.mean(axis=1), 1 / spacing, centres])
 
         rest = gain @ interface.rest_input
-        weights = (
-            self._first_weights(rest, centres) if self.weights is None else as_floats(self.weights, "weights")
-        )
+        weights = self._first_weights(rest, centres) if self.weights is None else as_floats(self.weights, "weights")
         if weights.shape != centres.shape:
             raise NNControlError(f"weights has shape {weights.shape} but (loops, units) is {centres.shape}")
         state = np.hstack([np.zeros((len(names), WEIGHTS)), weights, 0 * weights])
         state[:, DELIVERED] = rest
-        return Law(
-            pack(cascade, settings, gain, np.linalg.pinv(gain), self.units), state.ravel(), act, update, sense
-        )
+        inverse = np.linalg.inv(gain) if len(gain) == len(gain.T) else np.linalg.pinv(gain)
+        return Law(pack(cascade, settings, gain, inverse, self.units), state.ravel(), act, update, sense)
 
     def _first_weights(self, rest: Array, centres: Array) -> Array:
         """Weights that ask for the rest input."""

@@ -4,6 +4,7 @@ import copy
 from dataclasses import dataclass
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from nncontrol.controllers.custom import ObjectLaw, write_input
@@ -65,10 +66,9 @@ class Agent(Controller):
     def __post_init__(self) -> None:
         scaler = self.normalization
         if hasattr(self.policy, "get_vec_normalize_env"):
+            _check_wrappers(self.policy.get_env(), self.base)
             scaler = scaler or self.policy.get_vec_normalize_env()
-            object.__setattr__(
-                self, "policy", self.policy.policy
-            )  # the model itself holds envs and open logs
+            object.__setattr__(self, "policy", self.policy.policy)  # the model itself holds envs and open logs
         if hasattr(scaler, "norm_obs"):
             moments = scaler.obs_rms if scaler.norm_obs else None
             scaler = moments and _Statistics(
@@ -97,6 +97,24 @@ class Agent(Controller):
 
     def __repr__(self) -> str:
         return f"Agent({self.name}, normalized={self.normalization is not None}, base={self.base})"
+
+
+def _check_wrappers(training: Any, base: Controller | None) -> None:
+    """Refuse a model whose training env, where it is at hand, changed the signals in a way that a run would not."""
+    if training is None:
+        return
+    changed = training.observation_space.shape != training.unwrapped.observation_space.shape
+    env = getattr(training.unwrapped, "envs", [None])[0]
+    while isinstance(env, gym.Wrapper):
+        if "authority" in vars(env) and base is None:
+            raise NNControlError("the agent was trained in ResidualAction; pass that wrapper's controller(agent)")
+        changed |= isinstance(env, gym.ObservationWrapper) and not isinstance(env, gym.wrappers.FlattenObservation)
+        env = env.env
+    if changed:
+        raise NNControlError(
+            "the agent was trained behind a wrapper that changes observations, and runs use the bare env; "
+            "pass a function that does the wrapper's work, or train with memory= and VecNormalize instead"
+        )
 
 
 def with_residual(base_action: Any, action: Any, authority: float) -> Any:
@@ -140,7 +158,7 @@ class _Episode:
             chosen = self.policy(seen)
         self.first = False
         action, u = np.empty((2, len(self.inputs)))
-        write_input(chosen, action)
+        write_input(chosen, action, "; an agent gets the env's observation, and a control law takes (r, y)")
         if not np.isfinite(action).all():
             return action
         if self.base:

@@ -14,10 +14,12 @@ from nncontrol.core.interface import Interface
 from nncontrol.core.protocols import Controller, Law
 
 
-def write_input(returned: Any, u: Array) -> None:
+def write_input(returned: Any, u: Array, hint: str = "") -> None:
     """Copy what a user's code returned into ``u``, if it is one number for each input."""
     if returned is None or np.size(returned) != u.size:
-        raise NNControlError(f"it returned {returned!r:.60} but the plant takes {u.size} input(s)")
+        raise NNControlError(f"it returned {returned!r:.60} but the plant takes {u.size} input(s){hint}")
+    if np.iscomplexobj(returned):
+        raise NNControlError(f"it returned the complex number {returned!r:.60}")
     u[:] = np.ravel(returned)
 
 
@@ -94,6 +96,8 @@ def as_controller(candidate: Any, interface: Interface | None = None, memory: in
     """Whatever a user passes as a controller, as a :class:`Controller`. ``memory`` is the env's, for an agent."""
     from nncontrol.controllers.agent import Agent
 
+    if inspect.ismethod(candidate) and hasattr(candidate.__self__, "get_env") and candidate.__name__ == "predict":
+        candidate = candidate.__self__  # Stable-Baselines3's predict returns more than the action
     if isinstance(candidate, Agent) and candidate.memory is None:
         return dataclasses.replace(candidate, memory=memory)
     if isinstance(candidate, Controller):

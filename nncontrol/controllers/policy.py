@@ -27,7 +27,7 @@ class Policy:
 
     def reset(self) -> None:
         """Forget the episodes in progress."""
-        self._running: dict[int, tuple[Law, Any]] = {}
+        self._running: dict[int, tuple[Law, Any, bool]] = {}
 
     def __call__(self, observation: Any) -> Any:
         return self.predict(observation)[0]
@@ -53,9 +53,19 @@ class Policy:
         )
         p, n = len(outputs), len(measurements)
         now, coming, _, y, last_y = np.split(observation, np.cumsum([p, p, p, n, n]))[:5]
-        law, expected = self._running.get(index, (None, ()))
-        if law is None or start or not np.array_equal(expected, np.r_[now, last_y]):
+        law, expected, moved = self._running.get(index, (None, (), False))
+        # A regulator ends where the next episode begins. Only the forgotten input then shows the reset.
+        forgotten = moved and np.array_equal(y, last_y) and self._at_rest(observation)
+        if law is None or start or forgotten or not np.array_equal(expected, np.r_[now, last_y]):
             law = self.controller.start(self.interface)
-        self._running[index] = law, np.r_[coming, y]
         r = outputs.unscale(np.array([now, *[coming] * self.controller.preview]))
-        return inputs.scale(law.step(r, measurements.unscale(y), np.empty(0), inputs.low, inputs.high))
+        u = law.step(r, measurements.unscale(y), np.empty(0), inputs.low, inputs.high)
+        moved = np.abs((u - self.interface.rest_input) / inputs.half_span).max() > 1e-5
+        self._running[index] = law, np.r_[coming, y], moved
+        return inputs.scale(u)
+
+    def _at_rest(self, observation: Any) -> bool:
+        """Whether every input that the observation remembers is the one before a run."""
+        rest = self.interface.inputs.scale(self.interface.rest_input).astype(np.float32)
+        remembered = observation_memory(self.interface, observation.size) * rest.size
+        return bool(np.all(observation[-remembered:].reshape(-1, rest.size) == rest))

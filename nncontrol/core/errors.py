@@ -15,6 +15,7 @@ class NotApplicableError(NNControlError):
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> NNControlError:
     """The error for a name that is not among ``known``, with the nearest one suggested."""
     choices = list(known)
-    nearest = get_close_matches(str(name), choices, n=1)
-    hint = f" did you mean {nearest[0]!r}?" if nearest else ""
+    spelled = {choice.lower(): choice for choice in choices}
+    nearest = get_close_matches(str(name).lower(), spelled, n=1)
+    hint = f" did you mean {spelled[nearest[0]]!r}?" if nearest else ""
     return NNControlError(f"unknown {kind} {name!r};{hint} choose from: {', '.join(choices) or '(none)'}")

@@ -28,6 +28,7 @@ class Channels:
             if bottom >= top:
                 raise NNControlError(
                     f"{what} of {name} runs from {bottom:g} to {top:g}; give (low, high) with low below high"
+                    + (": first every channel's low, then every channel's high" if len(names) > 1 else "")
                 )
         return cls(names, low, high)
 

@@ -44,6 +44,8 @@ def step_metrics(
     rise 1 s, overshoot 10%, settling 3 s
     """
     y = as_floats(output, "output").ravel()
+    if not y.size:
+        raise NNControlError("output is empty; give one value a step")
     origin = y[0] if start is None else start
     if origin == target:
         raise NNControlError(f"a step from {origin:g} to {target:g} has no size; give another start or target")

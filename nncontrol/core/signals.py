@@ -11,14 +11,21 @@ from nncontrol.core.errors import NNControlError
 
 
 class Signal(ABC):
-    """A function of time that takes all times at once. Signals can be added."""
+    """A function of time that takes all times at once. Signals can be added to each other, and to constants."""
 
     @abstractmethod
     def at(self, time: Array) -> Array:
         """The values at ``time``, as (steps, channels). One column serves every channel."""
 
-    def __add__(self, other: "Signal") -> "Signal":
-        return Sum(self, other)
+    @property
+    def span(self) -> float:
+        """The seconds that a run needs to reach every change of this signal; zero if any length will do."""
+        return 0.0
+
+    def __add__(self, other: Any) -> "Signal":
+        return Sum(self, other if isinstance(other, Signal) else Steps([0], [as_floats(other, "the offset").tolist()]))
+
+    __radd__ = __add__
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,10 @@ class Sum(Signal):
 
     def at(self, time: Array) -> Array:
         return self.first.at(time) + self.second.at(time)
+
+    @property
+    def span(self) -> float:
+        return max(self.first.span, self.second.span)
 
 
 @dataclass(frozen=True)
@@ -48,6 +59,10 @@ class Steps(Signal):
         # k·dt may round to just below the time of a step that falls on sample k.
         passed = np.searchsorted(times, time * (1 + 1e-12), side="right")
         return levels[np.maximum(passed - 1, 0)]
+
+    @property
+    def span(self) -> float:
+        return float(as_floats(self.times, "times").max(initial=0))
 
 
 @dataclass(frozen=True)
@@ -86,9 +101,9 @@ def sample(signal: Any, time: Array, names: tuple[str, ...], what: str, kind: st
     A flat array with one value for each name is a constant. An array shorter than ``time`` holds its last row.
     """
     if isinstance(signal, Signal):
-        table = as_signal(signal.at(time), what)
+        table = as_signal(_evaluated(signal.at, time, what), what)
     elif callable(signal):
-        table = as_signal([np.atleast_1d(signal(t)) for t in time.tolist()], what)
+        table = as_signal([np.atleast_1d(_evaluated(signal, t, what)) for t in time.tolist()], what)
     elif is_constant(signal, len(names)):
         table = as_floats(signal, what).reshape(1, -1)
     else:
@@ -105,6 +120,17 @@ def sample(signal: Any, time: Array, names: tuple[str, ...], what: str, kind: st
     if len(table) < len(time):
         table = np.pad(table, [(0, len(time) - len(table)), (0, 0)], mode="edge")
     return np.array(np.broadcast_to(table[: len(time)], (len(time), len(names))), order="C")
+
+
+def _evaluated(function: Any, time: Any, what: str) -> Any:
+    try:
+        return function(time)
+    except NNControlError:
+        raise
+    except Exception as error:
+        raise NNControlError(
+            f"{what} raised {type(error).__name__}: {error}; it must map a time in seconds to one value a channel"
+        ) from error
 
 
 def is_constant(signal: Any, channels: int) -> bool:

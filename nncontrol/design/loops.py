@@ -28,7 +28,8 @@ def scaled_models(points: list[OperatingPoint], interface: Interface) -> list[Sa
     signals, inputs = controlled(interface), interface.inputs
     if len(signals) > len(inputs):
         raise NotApplicableError(
-            f"{len(inputs)} input(s) cannot hold {len(signals)} outputs at their set points"
+            f"{len(inputs)} input(s) cannot hold {len(signals)} outputs at their set points; "
+            "give the system only the outputs to track"
         )
     models: list[Sampled] = []
     for point in points:
@@ -38,11 +39,8 @@ def scaled_models(points: list[OperatingPoint], interface: Interface) -> list[Sa
         seen = np.any(C != 0, axis=0)
         for _ in seen:
             seen = seen | np.any(model.A[seen] != 0, axis=0)
-        models.append(
-            Sampled(
-                model.A[seen][:, seen], model.B[seen] * inputs.half_span, C[:, seen], model.dt, model.delay
-            )
-        )
+        matrices = model.A[seen][:, seen], model.B[seen] * inputs.half_span, C[:, seen]
+        models.append(Sampled(*matrices, model.dt, model.delay))
 
     frequencies = grid_for(models, 30)
     responses = [model.response(frequencies) for model in models]

@@ -1,5 +1,6 @@
 """Designing state feedback with integral action by python-control's LQR."""
 
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,13 +8,14 @@ from typing import Any
 
 import control as ct
 import numpy as np
-from scipy.linalg import block_diag, solve_discrete_lyapunov
+from scipy.linalg import LinAlgWarning, block_diag, solve_discrete_lyapunov
 
 from nncontrol.controllers.state_feedback import StateFeedback
 from nncontrol.core.arrays import Array, pack, positive
 from nncontrol.core.errors import NNControlError, NotApplicableError, unknown_name
 from nncontrol.core.interface import Interface
 from nncontrol.design.operating_points import OperatingPoint, operating_points
+from nncontrol.plants.linear import Sampled
 from nncontrol.simulation.env import unwrap
 
 MOST_STATES = 400
@@ -44,10 +46,7 @@ class _Local:
 
     def equilibria(self) -> tuple[Array, Array]:
         """The state and the input that hold each tracked signal one unit higher."""
-        (n, m), p = self.B.shape, len(self.C)
-        balance = np.block([[self.A - np.eye(n), self.B], [self.C, np.zeros((p, m))]])
-        held = np.linalg.lstsq(balance, np.eye(n + p, p, k=-n))[0]
-        return held[:n], held[n:]
+        return Sampled(self.A, self.B, self.C, 1.0).holding()
 
     def step_error(self, law: StateFeedback, scale: Array) -> float:
         """Σ ‖e / scale‖² after a step of ``scale`` in each reference in turn. Infinite if the loop is unstable."""
@@ -97,10 +96,12 @@ def design_lqr(
     models = [_Local.at(point, places) for point in operating_points(env)]
     for price in efforts:
         laws = []
-        for model in models:
-            with suppress(ValueError):  # no gain stabilises this point
-                laws.append(_controller(model, *_solve(model, interface, price, steps), names, tracked, interface))
-        errors = [sum(model.step_error(law, interface.outputs.half_span) for model in models) for law in laws]
+        # Physical units alone make these solvers warn. Each design is checked by its closed loop instead.
+        with warnings.catch_warnings(action="ignore", category=LinAlgWarning):
+            for model in models:
+                with suppress(ValueError):  # no gain stabilises this point
+                    laws.append(_controller(model, *_solve(model, interface, price, steps), names, tracked, interface))
+            errors = [sum(model.step_error(law, interface.outputs.half_span) for model in models) for law in laws]
         if np.isfinite(errors).any():
             return laws[np.argmin(errors)]
     raise NotApplicableError(

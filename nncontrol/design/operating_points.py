@@ -17,6 +17,8 @@ from nncontrol.simulation.env import unwrap
 from nncontrol.simulation.iosys import plant_system
 
 SETTLING_STEPS = 300
+# Differences, in units of each signal's size: for a derivative, and to reach across a dead zone or a sensor's steps.
+FINE, WIDE = 1e-6, 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +46,8 @@ def operating_points(env: Any, count: int = 5) -> list[OperatingPoint]:
     low, high = env.task.extremes()
     if isinstance(plant, LinearPlant):
         model, output = plant.sampled, (low + high) / 2
-        n, m = model.B.shape
-        balance = np.block([[model.A - np.eye(n), model.B], [model.C, np.zeros((len(output), m))]])
-        held = np.linalg.lstsq(balance, pack(np.zeros(n), output))[0]
-        return [OperatingPoint(output, held[:n], held[n:], model)]
+        state, held = model.holding()
+        return [OperatingPoint(output, state @ output, held @ output, model)]
     levels = np.linspace(low, high, count) if np.any(low < high) else [low]
     trimmer = Trimmer(plant)
     points = [point for level in levels if (point := trimmer.hold(level))]
@@ -65,11 +65,10 @@ class Trimmer:
     def __init__(self, plant: Plant) -> None:
         self.plant = plant
         # A user's own equations are differentiated, rather than the integrator's noisy result.
-        self.system = (
-            plant.system if isinstance(plant, NonlinearPlant) else plant_system(plant, settling_part=True)
-        )
+        self.system = plant.system if isinstance(plant, NonlinearPlant) else plant_system(plant, settling_part=True)
         self.n = self.system.nstates or 0
-        self.guesses = list(self._settled_states())
+        with np.errstate(all="ignore"):  # open loop, an unstable plant overflows
+            self.guesses = list(self._settled_states())
         sizes = np.abs([point[: self.n] for _, point in self.guesses]).max(axis=0)
         self.scale = pack(np.where(sizes > 1e-9, sizes, 1), plant.interface.inputs.half_span)
 
@@ -119,14 +118,25 @@ class Trimmer:
         by_distance = sorted(
             self.guesses, key=lambda guess: np.abs((guess[0][: len(level)] - level) / outputs.half_span).max()
         )
-        for _, guess in by_distance[:4]:
+
+        def solve(start: Array, slopes: Any = "2-point") -> Any:
+            return least_squares(
+                imbalance, start, slopes, limits, method="dogbox", xtol=1e-14, ftol=1e-14, gtol=None, max_nfev=100
+            )
+
+        def wide_slopes(scaled: Array) -> Array:
+            offsets = WIDE / 5 * np.eye(scaled.size)
+            return np.transpose([imbalance(scaled + h) - imbalance(scaled - h) for h in offsets]) / (2 * WIDE / 5)
+
+        attempts = [(guess, False) for _, guess in by_distance[:4]]
+        if isinstance(self.plant, NonlinearPlant):  # a quantised output has no slope to follow, and no exact answer
+            attempts.append((by_distance[0][1], True))
+        for guess, coarse in attempts:
             try:
                 with np.errstate(all="ignore"):
-                    found = least_squares(
-                        imbalance, guess / self.scale, bounds=limits, method="dogbox", xtol=1e-14, ftol=1e-14, gtol=None,
-                        max_nfev=100,
-                    )  # fmt: skip
-                    if np.abs(found.fun).max() > 1e-7:
+                    found = solve(solve(guess / self.scale, wide_slopes).x if coarse else guess / self.scale)
+                    allowed = np.where(coarse & (np.arange(found.fun.size) >= n), 0.05, 1e-7)
+                    if np.any(np.abs(found.fun) > allowed):
                         continue
                     point = found.x * self.scale
                     model = self._linearise(point)
@@ -136,20 +146,39 @@ class Trimmer:
             return OperatingPoint(level, point[:n], point[n:], model)
         return None
 
-    def _linearise(self, point: Array) -> Sampled:
-        n, scale = self.n, self.scale
+    def _slopes(self, point: Array, step: float) -> Array:
+        """[[A, B], [C, D]] by central differences."""
+        scale = self.scale
         equations = ct.nlsys(
             None,
             lambda t, _, offset, params: pack(
                 self._update(point + offset * scale), self._output(point + offset * scale)
             ),
             inputs=point.size,
-            outputs=n + self.system.noutputs,
+            outputs=self.n + self.system.noutputs,
         )
         # python-control differences to one side; the mean of both sides is right at a kink, too.
-        slopes = (
-            sum(equations.linearize([], np.zeros(point.size), eps=eps).D for eps in (1e-6, -1e-6)) / 2 / scale
-        )
+        return sum(equations.linearize([], np.zeros(point.size), eps=eps).D for eps in (step, -step)) / 2 / scale
+
+    def _past_jumps_and_flats(self, point: Array, slopes: Array) -> Array:
+        """The slopes that a moving loop meets, where the equations have dry friction, a dead zone or a quantiser."""
+        n = self.n
+        # Across a jump the difference halves when the step doubles. What does not is the slope on either side.
+        wider = self._slopes(point, 2 * FINE)
+        beside = 2 * wider - slopes
+        beside[np.abs(beside) < 1e-9 * np.abs(slopes)] = 0
+        slopes = np.where(np.abs(slopes) > 1.5 * np.abs(wider), beside, slopes)
+        moved = np.arange(point.size) >= n
+        for _ in range(n):
+            moved[:n] |= slopes[:n, moved].any(axis=1)
+        if slopes[n:, moved].any(axis=1).all():
+            return slopes
+        return np.where(slopes == 0, self._slopes(point, WIDE), slopes)
+
+    def _linearise(self, point: Array) -> Sampled:
+        n, slopes = self.n, self._slopes(point, FINE)
+        if isinstance(self.plant, NonlinearPlant):
+            slopes = self._past_jumps_and_flats(point, slopes)
         if not np.isfinite(slopes).all():
             raise ValueError("the equations have no derivative here")
         A, B, C, D = slopes[:n, :n], slopes[:n, n:], slopes[n:, :n], slopes[n:, n:]

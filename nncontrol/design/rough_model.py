@@ -25,19 +25,13 @@ def rough_settings(env: ControlEnv) -> dict[str, Any]:
     if np.abs(relative_gains - 1).max() > 0.25:
         mixer = decoupler(slow_gain)
     # With several loops, couplings away from the middle twist each loop's own response beyond such a fit.
-    models = [
-        mixed(model, mixer) for model in (models if len(relative_gains) == 1 else [models[len(models) // 2]])
-    ]
+    models = [mixed(model, mixer) for model in (models if len(relative_gains) == 1 else [models[len(models) // 2]])]
 
     signs = np.sign([np.diag(real_gain(model, frequencies[0])) for model in models])
     if np.any(signs != signs[0]) or not signs.all():
-        raise NotApplicableError(
-            "the plant's gain changes sign across the reference's range; the law assumes one sign"
-        )
+        raise NotApplicableError("the plant's gain changes sign across the reference's range; the law assumes one sign")
     responses = [np.diagonal(model.response(frequencies), axis1=1, axis2=2) * signs[0] for model in models]
-    fits = np.array(
-        [[_first_order(loop, frequencies * interface.dt) for loop in response.T] for response in responses]
-    )
+    fits = np.array([[_first_order(loop, frequencies * interface.dt) for loop in response.T] for response in responses])
     gain, pole, lag = fits[..., 0].max(axis=0), fits[..., 1].mean(axis=0), fits[..., 2].max(axis=0)
 
     # A quick plant gets the chapter's own law. A slow one gets a sample to spare, and no more feedback than
@@ -65,8 +59,8 @@ def _first_order(response: np.ndarray, angles: Array) -> tuple[float, float, flo
     peak = sizes.max() / max(sizes[0], sizes[-1])
     if not above.size or order > 1.5 or peak > 3:
         raise NotApplicableError(
-            "the plant has too little damping, like a resonator or a double integrator; the law assumes a "
-            "first-order response, or measured rates"
+            "the plant is unstable or has too little damping, like a resonator or a double integrator; the law "
+            "assumes a first-order response, or measured rates"
         )
     at = min(above[-1] + 1, len(angles) - 1)
     z, size = np.exp(1j * angles[at]), np.abs(response[at])

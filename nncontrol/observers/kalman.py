@@ -79,8 +79,11 @@ class KalmanFilter(KalmanObserver):
         A = np.block([[self.model.A, self.model.B], [np.zeros((m, n)), OFFSET_MEMORY * np.eye(m)]])
         C = np.pad(self.model.C[used], ((0, 0), (0, m)))
         Q = block_diag((process + process.T) / 2, np.diag(drift**2))
+        unit = np.sqrt(np.where(measurement[used] > 0, measurement[used], 1))  # sensors may differ by many decades
         try:
-            return ct.dlqe(A, np.eye(n + m), C, Q, np.diag(measurement[used]), method="scipy")[1]
+            return ct.dlqe(
+                A, np.eye(n + m), C / unit[:, None], Q, np.diag(measurement[used] / unit**2), method="scipy"
+            )[1]
         except (ValueError, ct.ControlArgument) as error:
             raise NotApplicableError(
                 "the linear model has no steady Kalman filter: a mode that does not decay is hidden from the "

@@ -81,7 +81,7 @@ def draw_episode(plant: Plant, task: Task, scenario: Scenario, rng: np.random.Ge
         else:
             disturbances[:, column] = from_onset(signal, (name,), name)[:, 0]
 
-    process_noise = np.zeros((1, 0))
+    process_noise: Array = np.zeros((1, 0))
     if np.any(scenario.process_noise):
         std = process_noise_std(plant, scenario)
         process_noise = std * stream(3).normal(size=(rows, std.size))
@@ -118,8 +118,6 @@ def _vary(plant: Plant, scenario: Scenario, rng: np.random.Generator) -> Plant:
     changes = {}
     for name, value in sorted(scenario.parameters.items()):
         limits = as_floats(value, name)
-        if limits.shape not in ((), (2,)):
-            raise NNControlError(f"scenario parameter {name} must be a number or (low, high); got {value!r}")
         changes[name] = float(rng.uniform(*limits) if limits.ndim else limits)
     varied = plant.with_parameters(**changes)
     plant.interface.require(varied.interface, "the task")

@@ -6,6 +6,8 @@ from functools import cached_property
 import control as ct
 import numpy as np
 from scipy.linalg import block_diag, matrix_balance, orth, schur, solve_triangular
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from nncontrol.core.arrays import Array
 from nncontrol.core.errors import NNControlError
@@ -52,8 +54,9 @@ class Sampled:
 
     @cached_property
     def _triangular(self) -> tuple[Array, Array, Array]:
-        T, Z = schur(self.A, output="complex")
-        return T, Z.conj().T @ self.B, self.C @ Z
+        A, B, C = balanced(self.A, self.B, self.C)
+        T, Z = schur(A, output="complex")
+        return T, Z.conj().T @ B, C @ Z
 
     def at(self, z: np.ndarray) -> np.ndarray:
         """The transfer matrix at each ``z``, as (points, outputs, inputs)."""
@@ -68,6 +71,22 @@ class Sampled:
     def response(self, frequencies: Array) -> np.ndarray:
         """The frequency response, at frequencies in rad/s."""
         return self.at(np.exp(1j * frequencies * self.dt))
+
+    def holding(self) -> tuple[Array, Array]:
+        """The state and the input that hold each output at 1 and the others at 0, or nearest to that."""
+        (n, m), p = self.B.shape, len(self.C)
+        balance = np.block([[self.A - np.eye(n), self.B], [self.C, np.zeros((p, m))]])
+        rows, columns = np.abs(balance).max(axis=1), np.ones(n + m)
+        rows[rows == 0] = 1
+        if m == p:  # the answer is unique, so scaling only keeps mixed units from looking like a lost rank
+            for _ in range(10):
+                scaled = np.abs(balance / rows[:, None] / columns)
+                rows, columns = (
+                    old * np.sqrt(np.where(size > 0, size, 1))
+                    for old, size in ((rows, scaled.max(axis=1)), (columns, scaled.max(axis=0)))
+                )
+        held = np.linalg.lstsq(balance / rows[:, None] / columns, np.eye(n + p, p, k=-n) / rows[:, None])[0]
+        return (held / columns[:, None])[:n], (held / columns[:, None])[n:]
 
     def to_ss(self) -> ct.StateSpace:
         """A python-control system with the dead time as states."""
@@ -111,13 +130,15 @@ def realise(system: ct.LTI) -> ct.StateSpace:
         p, m = system.noutputs, system.ninputs
         cells = [(i, j) for i in range(p) for j in range(m)]
         if any(len(system.num[i][j]) > len(system.den[i][j]) for i, j in cells):
-            raise NNControlError("the transfer function has more zeros than poles; give a proper one")
-        parts = [ct.ss(system[i, j]) for i, j in cells]
-        A = block_diag(*(part.A for part in parts))
-        B = np.vstack([part.B * np.eye(m)[j] for part, (_, j) in zip(parts, cells, strict=True)])
-        C = np.hstack([np.eye(p)[:, [i]] * part.C for part, (i, _) in zip(parts, cells, strict=True)])
-        D = np.reshape([part.D for part in parts], (p, m))
-        if len(parts) > 1 and len(A):
+            raise NNControlError(
+                "the transfer function has more zeros than poles; give a proper one, with s / (T s + 1) for a bare s"
+            )
+        parts = [_companion(system.num[i][j], system.den[i][j], not system.dt) for i, j in cells]
+        A = block_diag(*(part[0] for part in parts))
+        B = np.vstack([part[1] * np.eye(m)[j] for part, (_, j) in zip(parts, cells, strict=True)])
+        C = np.hstack([np.eye(p)[:, [i]] * part[2] for part, (i, _) in zip(parts, cells, strict=True)])
+        D = np.reshape([part[3] for part in parts], (p, m))
+        if len(parts) > 1 and len(A) and np.isfinite(A).all() and np.isfinite(C).all():
             A, B, C = _minimal(A, B, C)
         realised = ct.ss(
             A, B, C, D, system.dt, inputs=system.input_labels, outputs=system.output_labels, name=system.name
@@ -127,10 +148,37 @@ def realise(system: ct.LTI) -> ct.StateSpace:
     return realised
 
 
+def _companion(numerator: Array, denominator: Array, continuous: bool) -> tuple[Array, Array, Array, float]:
+    """The controller form, as from ``control.ss``, which drops the zeros of a slow plant as too small to matter."""
+    n = len(denominator) - 1
+    a, b = denominator[1:] / denominator[0], np.pad(numerator, (n + 1 - len(numerator), 0)) / denominator[0]
+    scale: Array = np.ones(n)
+    if continuous and np.isfinite(a).all() and (order := len(np.trim_zeros(a, "b"))):
+        # Each state is the integral of the one before. Far from 1 rad/s their sizes part beyond any solver's reach.
+        octaves = np.round(np.log2(abs(a[order - 1])) / order)
+        if abs(octaves) * (n - 1) > 20:
+            scale = 2 ** (octaves * np.arange(n))
+    A = np.eye(n, k=-1) - np.eye(n, 1) * a
+    return A * scale[:, None] / scale, np.eye(n, 1), (b[1:] - b[0] * a)[None] / scale, b[0]
+
+
+def balanced(A: Array, B: Array, C: Array) -> tuple[Array, Array, Array]:
+    """The same system, with its states rescaled by powers of two so that rounding harms them alike."""
+    with np.errstate(invalid="ignore"):  # SciPy also casts the scales to integers, and does not use those
+        A, (scale, _) = matrix_balance(A, permute=False, separate=True)
+    return A, B / scale[:, None], C * scale
+
+
 def _minimal(A: Array, B: Array, C: Array) -> tuple[Array, Array, Array]:
     """Drop the repeated modes of a cell-by-cell realisation: feedback could not stabilise a hidden one."""
-    A, T = matrix_balance(A)
-    B, C = np.linalg.solve(T, B), C @ T
+    A, B, C = balanced(A, B, C)
+    # Only a mode that is small whatever the signals' units may go, so first give all cells a like size.
+    cell = connected_components(A != 0, directed=False)[1]
+    drive = np.bincount(cell, np.abs(B).sum(axis=1))[cell]
+    B, C = B / drive[:, None], C * drive
+    feeds = (cell[:, None] == cell) @ np.abs(B)
+    rows, columns = equilibrate(np.abs(C) @ feeds)
+    C = C / rows[:, None] / (feeds @ columns)
     for _ in range(2):  # what the inputs reach, then by duality what the outputs see
         basis = fresh = orth(B)
         while fresh.size and basis.shape[1] < len(A):
@@ -141,4 +189,13 @@ def _minimal(A: Array, B: Array, C: Array) -> tuple[Array, Array, Array]:
             fresh = directions[:, sizes > 1e-10 * np.linalg.norm(A)]
             basis = np.hstack([basis, fresh])
         A, B, C = (basis.T @ A @ basis).T, (C @ basis).T, (basis.T @ B).T
-    return A, B, C
+    return A, B * columns, C * rows[:, None]
+
+
+def equilibrate(matrix: Array) -> tuple[Array, Array]:
+    """Divisors for the rows and the columns that bring the non-zero entries as near to ±1 as they can come."""
+    i, j = np.nonzero(matrix)
+    p, m = matrix.shape
+    terms = coo_array((np.ones(2 * i.size), (np.tile(np.arange(i.size), 2), np.r_[i, p + j])), (i.size, p + m))
+    exponents = np.linalg.lstsq((terms.T @ terms).toarray(), terms.T @ np.log2(np.abs(matrix[i, j])))[0].round()
+    return 2 ** exponents[:p], 2 ** exponents[p:]

@@ -63,6 +63,8 @@ class Scenario:
     parameters: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.name, str):
+            raise NNControlError(f"a scenario's first argument is its name; for noise, give noise={self.name!r}")
         for name in ("noise", "process_noise"):
             if (as_floats(getattr(self, name), name) < 0).any():
                 raise NNControlError(f"{name} is a standard deviation and cannot be negative")
@@ -71,7 +73,12 @@ class Scenario:
                 raise NNControlError(f"{name} is a fraction from 0 to 1; got {getattr(self, name)}")
         for name in ("delay", "random_steps"):
             object.__setattr__(self, name, whole(getattr(self, name), name, 0))
-        as_floats(self.gain, "gain")
+        if as_floats(self.gain, "gain").ndim:
+            raise NNControlError(f"gain is one number; got {self.gain!r}. To draw a plant's gain, use parameters")
+        for name, value in self.parameters.items():
+            limits = as_floats(value, name)
+            if limits.shape not in ((), (2,)) or (limits.ndim and limits[0] > limits[1]):
+                raise NNControlError(f"scenario parameter {name} must be a number or (low, high); got {value!r}")
 
     @property
     def is_random(self) -> bool:
@@ -117,11 +124,20 @@ SCENARIOS: dict[str, tuple[str, Callable[[Plant], dict[str, Any]]]] = {
 }
 
 
+def scenario_name(scenario: "str | Scenario") -> str:
+    """Its label in tables."""
+    return (
+        scenario.name if isinstance(scenario, Scenario) else str(scenario).lower().replace("_", "-").replace(" ", "-")
+    )
+
+
 def get_scenario(scenario: "str | Scenario", plant: Plant) -> Scenario:
     """A built-in scenario by name, sized for ``plant``. A :class:`Scenario` is returned as it is."""
     if isinstance(scenario, Scenario):
         return scenario
-    name = str(scenario).lower().replace("_", "-").replace(" ", "-")
+    if not isinstance(scenario, str):
+        raise NNControlError(f"a {type(scenario).__name__} is not a scenario; give a name, or nc.Scenario(noise=...)")
+    name = scenario_name(scenario)
     if name not in SCENARIOS:
         raise unknown_name("scenario", scenario, SCENARIOS)
     return Scenario(name, **SCENARIOS[name][1](plant))

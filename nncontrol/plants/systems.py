@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -10,16 +9,15 @@ from typing import Any, Self
 import cloudpickle
 import control as ct
 import numpy as np
-from scipy.integrate import ODEintWarning, odeint
 
 from nncontrol.core.arrays import Array, as_floats, pack, positive
 from nncontrol.core.errors import NNControlError
 from nncontrol.core.interface import Channels, Interface
 from nncontrol.core.protocols import Plant
-from nncontrol.plants import linear
+from nncontrol.plants import linear, ode
 from nncontrol.plants.linear import Sampled, realise
 
-TOLERANCE = 1e-10
+LONGEST_DEFAULT_RUN = 50_000
 # The math module raises these where NumPy gives NaN or infinity. Either way the run has diverged.
 OUTSIDE_DOMAIN = (ArithmeticError, ValueError)
 
@@ -103,6 +101,13 @@ class LinearPlant(SystemPlant):
     def sampled(self) -> Sampled:
         return self.sample(self.system)
 
+    @cached_property
+    def default_steps(self) -> int:  # type: ignore[override]
+        """Long enough for three of the slowest time constant, and ten dead times."""
+        speeds = np.abs(np.log(np.linalg.eigvals(self.sampled.A) + 1e-300j))
+        needed = 3 / speeds[speeds > 1e-6].min(initial=np.inf) + 10 * self.delay
+        return int(np.clip(needed, Plant.default_steps, LONGEST_DEFAULT_RUN))
+
     def params(self) -> Array:
         return pack(self.sampled.A, self.sampled.B, self.sampled.C)
 
@@ -156,16 +161,9 @@ class NonlinearPlant(SystemPlant):
             held[:] = u
         state[-1] += 1
 
-    def _integrate(self, x: Array, u: Array, start: float, end: float) -> Any:
+    def _integrate(self, x: Array, u: Array, start: float, end: float) -> Array:
         update, _, parameters = self._functions
-        with warnings.catch_warnings(action="error", category=ODEintWarning):
-            try:
-                return odeint(
-                    lambda x, t: np.ravel(update(t, x, u, parameters)),
-                    x, (start, end), rtol=TOLERANCE, atol=TOLERANCE**1.2, tcrit=(end,), mxstep=100_000,
-                )[1]  # fmt: skip
-            except ODEintWarning:
-                return np.nan  # the solution escapes within this sample
+        return ode.integrate(lambda x, t: np.ravel(update(t, x, u, parameters)), x, start, end)
 
 
 def wrap_system(
@@ -198,6 +196,11 @@ def wrap_system(
     samples = round(delay / interface.dt, 9)
     whole_delay, fraction = int(samples), samples % 1
     feedthrough = np.any(system.D) if is_linear else _probe(system, start, interface)
+    if is_linear and n and system.isctime(strict=True) and system.poles().real.max() * interface.dt > 100:
+        raise NNControlError(
+            f"the system has an unstable pole at {system.poles().real.max():g} rad/s, which no controller can catch "
+            f"with dt = {interface.dt:g}; give a much shorter dt"
+        )
     if system.isdtime(strict=True):
         if fraction:
             raise NNControlError(f"a discrete plant's delay must be a multiple of dt = {interface.dt:g}; got {delay:g}")
@@ -231,18 +234,31 @@ def _sample_time(system: Any, dt: float | None, delay: float) -> float:
     raise NNControlError("the system is continuous; give dt, the controller's sample time in seconds")
 
 
+@np.errstate(all="ignore")
 def _probe(system: Any, x0: Array, interface: Interface) -> bool:
     """Check the sizes that a nonlinear system returns, and find whether its input reaches its output at once."""
     inputs = interface.inputs
-    try:
-        returned = [("output", system.output(0, x0, inputs.middle), system.noutputs)]
-        if x0.size:
-            returned.append(("update", system.dynamics(0, x0, inputs.middle), x0.size))
-    except Exception as error:
-        raise NNControlError(f"the system's functions raised {type(error).__name__} at x0 = {x0}: {error}") from error
-    for function, values, expected in returned:
-        if np.size(values) != expected:
-            raise NNControlError(f"the {function} function returns {np.size(values)} values but should give {expected}")
+    for function, evaluate, expected in [
+        ("output", system.output, system.noutputs),
+        ("update", system.dynamics, x0.size),
+    ]:
+        if not expected:
+            continue
+        try:
+            values, again = (np.array(evaluate(0, x0, inputs.middle), dtype=float) for _ in range(2))
+        except Exception as error:
+            raise NNControlError(
+                f"the system's functions raised {type(error).__name__} at x0 = {x0}: {error}"
+            ) from error
+        if values.size != expected:
+            raise NNControlError(f"the {function} function returns {values.size} values but should give {expected}")
+        if not np.isfinite(values).all():
+            raise NNControlError(f"the {function} function gives {values} at x0 = {x0}; give an x0 where it is finite")
+        if not np.array_equal(values, again):
+            raise NNControlError(
+                f"the {function} function gives different values for the same state and input; keep memory in the "
+                "state, and add noise with nc.Scenario(noise=..., process_noise=...), which follows the seed"
+            )
     trials = inputs.unscale(np.random.default_rng(0).uniform(-1, 1, (8, len(inputs))))
     return any(
         not np.array_equal(system.output(0, x, u), system.output(0, x, inputs.middle), equal_nan=True)

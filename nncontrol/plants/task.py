@@ -1,5 +1,6 @@
 """A task: what to track, for how long, and the reward for it."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -40,6 +41,8 @@ class Task:
         tabulated = not (isinstance(reference, Signal) or callable(reference) or is_constant(reference, len(outputs)))
         if tabulated and steps is not None and steps != len(reference):
             raise NNControlError(f"the reference has {len(reference)} rows but steps is {steps}; leave steps out")
+        if isinstance(reference, Signal) and (last := reference.span / interface.dt) > default_steps - 1:
+            default_steps = math.ceil(1.5 * last)  # a step that the user wrote down is meant to happen
         steps = whole(len(reference) if tabulated else default_steps if steps is None else steps, "steps", 2)
         check_size(steps, 6 * len(outputs) + 2 * len(interface.inputs))
         table = sample(reference, np.arange(steps) * interface.dt, outputs.names, "reference")

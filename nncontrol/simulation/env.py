@@ -264,7 +264,7 @@ def make_env(
     x0, u0
         The initial state (zero), and the input before the run (the allowed value nearest zero).
     steps
-        The run's length; by default 1,000, or more for a slow fitted model.
+        The run's length; by default 1,000, or more for a slow linear system or fitted model, or for later steps.
     delay
         Dead time at the input, in seconds. For a continuous system it may end within a sample.
     bound

@@ -124,8 +124,9 @@ def run_episode(
         title=f"{controller.name} on {plant.name}",
     )
     if ending == loop.BAD_INPUT:
-        cause = f"raised {type(raised).__name__}: {raised}" if raised else "returned NaN or infinity"
-        failure = ControllerError(f"controller {controller.name} failed at step {step}: it {cause}")
+        cause = f"it raised {type(raised).__name__}: {raised}" if raised else "it returned NaN or infinity"
+        cause = str(raised) if isinstance(raised, NNControlError) else cause
+        failure = ControllerError(f"controller {controller.name} failed at step {step}: {cause}")
         failure.step, failure.run = step, run
         raise failure from raised
     return run

@@ -18,7 +18,7 @@ from nncontrol.core.metrics import METRICS
 from nncontrol.core.protocols import Controller, Observer
 from nncontrol.core.run import Run
 from nncontrol.design.catalogue import DEFAULT_CONTROLLERS
-from nncontrol.plants.scenario import get_scenario
+from nncontrol.plants.scenario import get_scenario, scenario_name
 from nncontrol.simulation.env import unwrap
 from nncontrol.studies.checkpoint import Checkpoint, digest
 from nncontrol.studies.jobs import Job, Runner, Setup, connect
@@ -55,7 +55,7 @@ def compare(
         A dict from labels to controllers, or a list. A name such as ``"pid"`` is made anew for each plant; see
         also :func:`sweep`. The first is the baseline for paired differences.
     scenarios
-        Names or :class:`Scenario` objects. By default each env's own.
+        Names or :class:`Scenario` objects, in a list or in a dict with labels. By default each env's own.
     seeds
         How many, counted from 0, or the seeds themselves.
     observer
@@ -70,14 +70,10 @@ def compare(
     """
     envs = {label: unwrap(item) for label, item in _labelled(env, "plants", lambda e: unwrap(e).plant.name).items()}
     entries = _labelled(DEFAULT_CONTROLLERS if controllers is None else controllers, "controllers", _controller_name)
-    cases = (
-        [None]
-        if scenarios is None
-        else list(_labelled(scenarios, "scenarios", lambda s: getattr(s, "name", s)).values())
-    )
+    cases = {"": None} if scenarios is None else _labelled(scenarios, "scenarios", scenario_name)
     chosen = (
         list(dict.fromkeys(whole(s, "seed", 0) for s in seeds))
-        if isinstance(seeds, Iterable)
+        if isinstance(seeds, Iterable) and not isinstance(seeds, str)
         else range(whole(seeds, "seeds"))
     )
     if not 0 < len(envs) * len(entries) * len(cases) * len(chosen) <= MOST_RUNS:
@@ -102,7 +98,7 @@ def compare(
                     setups[len(cells)] = setup
                 cells.append({"plant": label, **cell})
         if not cells:
-            get_scenario(cases[0] or "nominal", plant_env.plant)  # raises the reason
+            get_scenario(next(iter(cases.values())) or "nominal", plant_env.plant)  # raises the reason
         runner = Runner(n_jobs, client, len(setups) * len(chosen))
         table, traces = _run(cells, setups, list(chosen), runner, store if checkpoint else None, bar)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import pickle
 import time
 import warnings
 from collections.abc import Iterator
@@ -75,6 +76,25 @@ def work(job: Job) -> Result:
     return Result(job.cell, rows, digest([run.output, run.input]), _thinned(run) if job.keep_trace else None)
 
 
+def _payload(job: Job) -> bytes:
+    try:
+        return cloudpickle.dumps(job)
+    except (TypeError, pickle.PicklingError) as error:
+        raise NNControlError(
+            f"{job.setup.controller.name} on {job.setup.plant.name} cannot be sent to a worker: {error}; "
+            "run the study with n_jobs=1"
+        ) from error
+
+
+def _can_send(jobs: list[Job]) -> bool:
+    try:
+        for job in {job.cell: job for job in jobs}.values():
+            _payload(job)
+    except NNControlError:
+        return False
+    return True
+
+
 def _work_on(payload: bytes) -> Result:
     return work(cloudpickle.loads(payload))
 
@@ -109,7 +129,7 @@ class Runner:
                 and self._seconds > 0.5
                 and self._seconds / self._runs_done * self.runs_left > WORTH_WORKERS
             ):
-                self.n_jobs = -1
+                self.n_jobs = -1 if _can_send(jobs) else 1
         if self.n_jobs not in (None, 1):
             from joblib import Parallel, delayed
 
@@ -118,17 +138,14 @@ class Runner:
             with warnings.catch_warnings():
                 # joblib replaces a worker that has grown, as one does by importing torch. No job is lost.
                 warnings.filterwarnings("ignore", "A worker stopped while some jobs")
-                yield from pool(delayed(_work_on)(cloudpickle.dumps(job)) for job in waiting)
+                yield from pool(delayed(_work_on)(_payload(job)) for job in waiting)
 
     def _on_cluster(self, waiting: Iterator[Job]) -> Iterator[Result]:
         from distributed import as_completed
 
         def submit(count: int) -> list[Any]:
             # Each task carries its own data, so the scheduler can run it again if its worker is lost.
-            return [
-                self.client.submit(_work_on, cloudpickle.dumps(job), pure=False)
-                for job in itertools.islice(waiting, count)
-            ]
+            return [self.client.submit(_work_on, _payload(job), pure=False) for job in itertools.islice(waiting, count)]
 
         running = as_completed(submit(16 + 4 * sum(self.client.nthreads().values())), loop=self.client.loop)
         for future in running:

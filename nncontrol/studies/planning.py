@@ -44,13 +44,15 @@ def sweep(name: str, **choices: Iterable[Any]) -> dict[str, Recipe]:
 
 
 def plan_cells(
-    env: ControlEnv, entries: dict[str, Any], cases: list[Any], observer: Any, engine: str
+    env: ControlEnv, entries: dict[str, Any], cases: dict[str, Any], observer: Any, engine: str
 ) -> Iterator[tuple[dict[str, Any], Setup | None]]:
     """Each cell of one plant, with its setup unless a method's assumptions exclude the plant."""
     scenarios = []
-    for case in cases:
+    for name, case in cases.items():
         with suppress(NotApplicableError):  # a rotor fault, on a plant without rotors
-            scenarios.append(env.scenario if case is None else get_scenario(case, env.plant))
+            scenarios.append(
+                env.scenario if case is None else dataclasses.replace(get_scenario(case, env.plant), name=name)
+            )
     controllers = _design(env, entries) if scenarios else {}
 
     @cache

@@ -112,3 +112,10 @@ def test_vector_env_of_a_python_plant_that_fails():
         return nc.make_env(system, (-1, 1), (-1, 1), 0, bound=20)
 
     assert_same_steps(nc.ControlVectorEnv(make(), 3), gym.vector.SyncVectorEnv([make] * 3))
+
+
+def test_a_regulator_starts_afresh_although_its_episode_ends_where_the_next_begins():
+    lag = ct.ss(0.5, 0.5, 1, 0, 1)
+    env = nc.make_env(lag, (-4, 4), (0, 3), 1, x0=1, u0=1, steps=200, scenario=nc.Scenario(disturbance=1, onset=0.1))
+    agent = nc.as_agent(nc.PID(0.2, 0.3), env)
+    np.testing.assert_array_equal(episode(env, agent), episode(env, agent))

@@ -15,7 +15,7 @@ sb3 = pytest.importorskip("stable_baselines3", reason="needs the [agents] extra"
 from stable_baselines3.common.env_checker import check_env  # noqa: E402
 from stable_baselines3.common.evaluation import evaluate_policy  # noqa: E402
 from stable_baselines3.common.monitor import Monitor  # noqa: E402
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize  # noqa: E402
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize  # noqa: E402
 
 
 def sine():
@@ -58,3 +58,21 @@ def test_the_example_learns(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["train_agent.py", "30000"])
     errors = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "train_agent.py"))["errors"]
     assert errors["ppo"] < errors["do nothing"] / 4
+
+
+@pytest.mark.parametrize(
+    ("training", "message"),
+    [
+        (lambda: VecFrameStack(DummyVecEnv([sine]), 3), "changes observations"),
+        (lambda: gym.wrappers.NormalizeObservation(sine()), "changes observations"),
+        (lambda: nc.ResidualAction(sine(), nc.PID(0.01)), "controller\\(agent\\)"),
+    ],
+)
+def test_a_model_trained_on_other_signals_is_refused(training, message):
+    with pytest.raises(nc.NNControlError, match=message):
+        nc.simulate(sine(), sb3.PPO("MlpPolicy", training(), device="cpu"))
+
+
+def test_predict_itself_is_an_agent():
+    model = sb3.PPO("MlpPolicy", sine(), device="cpu")
+    np.testing.assert_array_equal(nc.simulate(sine(), model.predict).input, nc.simulate(sine(), model).input)

@@ -1,3 +1,4 @@
+import json
 import shlex
 import sys
 
@@ -14,6 +15,13 @@ def proportional(r, y):
     return 2 * (r - y)
 def agent(observation):
     return observation[2:3]
+def needs(argument):
+    pass
+class Needs:
+    def __init__(self, argument):
+        pass
+import nncontrol as nc
+quiet, loud = nc.Scenario(noise=0.01), nc.Scenario(noise=0.1)
 """
 
 
@@ -44,9 +52,7 @@ def test_main_job(cli, tmp_path):
 
 def test_own_plant_controller_and_agent(cli):
     plant = "own.py:tank --dt 0.2 --input-range 0,2 --output-range 0,5 --reference steps:1,3 --steps 200"
-    code, text = cli(
-        f"compare {plant} -c pid,own.py:proportional -c own.py:agent -s nominal --seeds 1 --csv runs.csv"
-    )
+    code, text = cli(f"compare {plant} -c pid,own.py:proportional -c own.py:agent -s nominal --seeds 1 --csv runs.csv")
     assert code == 0, text
     assert pd.read_csv("runs.csv").sort_values("rmse").controller.tolist() == ["pid", "proportional", "agent"]
 
@@ -56,10 +62,7 @@ def test_tune_saves_a_controller_that_compare_takes(cli):
     assert code == 0
     assert "kp=1.137" in text
     assert nc.load("pi.nnc").ki == pytest.approx(0.454, abs=1e-3)
-    assert (
-        cli('compare --tf "1 / 1,3,3,1" --dt 0.001 -c pi.nnc --sweep pid.kind=P,PI -s nominal --seeds 1')[0]
-        == 0
-    )
+    assert cli('compare --tf "1 / 1,3,3,1" --dt 0.001 -c pi.nnc --sweep pid.kind=P,PI -s nominal --seeds 1')[0] == 0
 
 
 @pytest.mark.parametrize(
@@ -83,3 +86,33 @@ def test_mistakes_get_one_line(cli, line, message):
     code, text = cli(line)
     assert code == 2
     assert message in text
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [("--reference sine:1,50 --dt 0.001", "([-2.0], [2.0])"), ("--input-range 0,100", "([0.0], [300.0])")],
+)
+def test_default_output_range_of_a_linear_plant(cli, tmp_path, options, expected):
+    assert cli(f"compare --tf 3/1,1 {options} -c own.py:proportional -s nominal --seeds 1 --json out.json")[0] == 0
+    assert json.loads((tmp_path / "out.json").read_text())["settings"]["plants"]["plant"]["output range"] == expected
+
+
+def test_own_scenarios_go_by_their_names_in_the_file(cli):
+    code, text = cli("compare Sine --steps 20 -c own.py:proportional -s own.py:quiet,own.py:loud --seeds 1")
+    assert code == 0 and "Sine: quiet" in text and "Sine: loud" in text
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("compare own.py:needs", "without arguments"),
+        ("compare Sine -c own.py:Needs", "without arguments"),
+        ("compare Sine --vary b=20,10", "(low, high)"),
+        ("compare Sine --out same --csv same", "a file of their own"),
+        ("tune --tf 1/(s+1)", "coefficients"),
+        ("tune --tf 1/1,-0.5 --discrete --dt -1", "--dt must"),
+    ],
+)
+def test_slips_get_a_message(cli, line, message):
+    code, text = cli(line)
+    assert code == 2 and message in text

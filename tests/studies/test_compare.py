@@ -1,5 +1,6 @@
 import json
 import os
+import threading
 import time
 
 import control as ct
@@ -24,9 +25,7 @@ def test_statistics_agree_with_scipy():
     slow, fast = (study.table[study.table.controller == name].rmse.to_numpy() for name in PAIR)
     assert slow[3] == nc.simulate(sine(), PAIR["slow"], 3, "noise").metrics()["rmse"]
     row, pair = study.summary().iloc[0], study.differences().iloc[0]
-    assert row.rmse + row.rmse_interval == pytest.approx(
-        stats.ttest_1samp(slow, 0).confidence_interval().high
-    )
+    assert row.rmse + row.rmse_interval == pytest.approx(stats.ttest_1samp(slow, 0).confidence_interval().high)
     assert pair.difference + pair.difference_interval == pytest.approx(
         stats.ttest_rel(fast, slow).confidence_interval().high
     )
@@ -100,9 +99,7 @@ def test_cluster_survives_losing_a_worker(tmp_path):
 
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.LocalCluster(**options, silence_logs=50) as cluster:
-        table = nc.compare(
-            sine(), {**PAIR, "fatal": Fatal()}, ["noise"], 8, client=cluster.scheduler_address
-        ).table
+        table = nc.compare(sine(), {**PAIR, "fatal": Fatal()}, ["noise"], 8, client=cluster.scheduler_address).table
     assert fuse.exists()
     pd.testing.assert_frame_equal(
         table, nc.compare(sine(), {**PAIR, "fatal": Fatal()}, ["noise"], 8).table, check_exact=True
@@ -141,3 +138,24 @@ def test_another_file_is_not_taken_for_a_checkpoint(tmp_path):
     with pytest.raises(nc.NNControlError, match="cannot be used as a checkpoint"):
         nc.compare(sine(), PAIR, checkpoint=notes)
     assert notes.read_text() == "keep me"
+
+
+def test_scenarios_in_a_dict_keep_their_labels_and_their_own_means():
+    study = nc.compare(sine(), PAIR, {"quiet": nc.Scenario(noise=0.001), "loud": nc.Scenario(noise=0.1)}, seeds=2)
+    summary = study.summary().query("controller == 'fast'").set_index("scenario")
+    assert summary.runs.tolist() == [2, 2]
+    assert summary.rmse["loud"] > 2 * summary.rmse["quiet"]
+
+
+def test_a_controller_that_cannot_be_pickled_stays_on_one_core(monkeypatch):
+    lock = threading.Lock()
+
+    def locked(r, y):
+        with lock:
+            time.sleep(0.001)
+            return 0.0
+
+    monkeypatch.setattr(jobs, "WORTH_WORKERS", 0)
+    assert nc.compare(sine(), [locked], seeds=5).table.status.eq("ok").all()
+    with pytest.raises(nc.NNControlError, match="n_jobs=1"):
+        nc.compare(sine(), [locked], seeds=2, n_jobs=2)

@@ -1,0 +1,124 @@
+"""Plants as engineers write them: in physical units, and with friction, dead zones and quantised sensors."""
+
+import warnings
+
+import control as ct
+import numpy as np
+import pytest
+from scipy.integrate import solve_ivp
+
+import nncontrol as nc
+
+s = ct.tf("s")
+
+
+def nonlinear(update, states=1, output=lambda t, x, u, params: x[0], **settings):
+    system = ct.nlsys(update, output, inputs=1, outputs=1, states=states)
+    return nc.make_env(system, (-5, 5), (-2, 2), **{"reference": 1, "dt": 0.05, "steps": 200, **settings})
+
+
+def dry_friction(t, x, u, params):
+    return [x[1], u[0] - x[1] - 0.5 * np.sign(x[1])]
+
+
+def dead_zone(t, x, u, params):
+    return [x[1], u[0] - np.clip(u[0], -0.3, 0.3) - x[1]]
+
+
+def test_a_mass_stops_and_sticks_under_dry_friction():
+    # v = 1.5 exp(−t) − 0.5 reaches zero at t = ln 3, and a push below the friction moves nothing after that.
+    run = nc.simulate(nonlinear(dry_friction, 2, x0=[0, 1], steps=60), lambda r, y: 0.0)
+    assert run.output[-1, 0] == pytest.approx(1 - 0.5 * np.log(3), abs=1e-3)
+    pushed = nc.simulate(nonlinear(dry_friction, 2, steps=20), lambda r, y: 0.01)
+    assert not pushed.diverged and np.abs(pushed.output).max() < 1e-3
+
+
+def test_a_solution_that_escapes_still_diverges():
+    run = nc.simulate(nonlinear(lambda t, x, u, params: x**2, x0=1, dt=0.3), lambda r, y: 0.0)
+    assert run.diverged_at == 4  # 1 / (1 − t)
+
+
+def test_a_relaxation_jump_is_not_taken_for_sticking():
+    def van_der_pol(t, x, u=None, params=None):
+        return [x[1], 1e8 * ((1 - x[0] ** 2) * x[1] - x[0])]
+
+    run = nc.simulate(nonlinear(van_der_pol, 2, x0=[2, 0], dt=0.5, steps=3), lambda r, y: 0.0)
+    exact = solve_ivp(van_der_pol, (0, 1), [2, 0], "Radau", rtol=1e-6, atol=1e-8).y[0, -1]
+    assert run.output[2, 0] == pytest.approx(exact, rel=1e-4)
+
+
+def test_a_sample_that_needs_many_steps_keeps_its_accuracy():
+    env = nonlinear(lambda t, x, u, params: [300 * x[1], -300 * x[0]], 2, x0=[1, 0], dt=1, steps=2)
+    assert nc.simulate(env, lambda r, y: 0.0).output[1, 0] == pytest.approx(np.cos(300), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("update", "output"),
+    [
+        (dry_friction, lambda t, x, u, params: x[0]),
+        (dead_zone, lambda t, x, u, params: x[0]),
+        (lambda t, x, u, params: [x[1], u[0] - x[1]], lambda t, x, u, params: np.round(x[0], 2)),
+    ],
+)
+def test_hard_nonlinearities_are_tuned_as_the_servo_under_them(update, output):
+    env = nonlinear(update, 2, output, reference=1.003)
+    servo = nc.make_env(1 / (s * (s + 1)), (-5, 5), (-2, 2), dt=0.05)
+    found, expected = (nc.operating_points(e)[0].model.response(np.array([0.1, 3])) for e in (env, servo))
+    np.testing.assert_allclose(found, expected, rtol=0.15)
+    assert np.abs(nc.simulate(env, nc.tune_pid(env)).error[-40:]).max() < 0.03
+
+
+@pytest.mark.parametrize(
+    ("update", "message"),
+    [(lambda t, x, u, params: u + np.random.normal(), "nc.Scenario"), (lambda t, x, u, params: 1 / x, "give an x0")],
+)
+def test_equations_that_cannot_run_are_refused(update, message):
+    with pytest.raises(nc.NNControlError, match=message):
+        nonlinear(update)
+
+
+def test_a_pole_far_too_fast_for_the_sample_time_is_refused():
+    with pytest.raises(nc.NNControlError, match="shorter dt"):
+        nc.make_env(1 / (s - 1000), (-1, 1), (-1, 1), dt=1)
+
+
+@pytest.mark.parametrize(("order", "unit"), [(6, 3600), (12, 100), (8, 1e-6)])
+def test_the_unit_of_time_changes_nothing(order, unit):
+    results = []
+    for T in (1, unit):
+        env = nc.make_env((2 * T * s + 1) / (T * s + 1) ** order, (-5, 5), (-1, 1), 0.5, dt=T / 10, steps=200)
+        lqr = nc.simulate(env, nc.make_controller("lqr", env), observer=nc.make_observer("kalman", env))
+        margins = nc.margins(0.2 / order / (T * s * (T * s + 1) ** order))
+        results.append([*nc.simulate(env, lambda r, y: 1).output[:, 0], *lqr.output[:, 0], margins.gain_margin])
+    np.testing.assert_allclose(*results, atol=1e-5)
+
+
+def test_the_units_of_signals_change_nothing():
+    cells = [[1 / (s + 1), 0.2 / (2 * s + 1)], [1 / (3 * s + 1), -1 / (s + 1)]]
+    results = []
+    for outputs, inputs in (np.ones((2, 2)), np.array([[1e9, 1e-6], [1, 1e6]])):
+        system = ct.combine_tf([[cells[i][j] * outputs[i] / inputs[j] for j in range(2)] for i in range(2)])
+        env = nc.make_env(system, (-5 * inputs, 5 * inputs), (-outputs, outputs), steps=200)
+        with warnings.catch_warnings(action="error"):
+            lqr = nc.simulate(env, nc.make_controller("lqr", env), observer=nc.make_observer("kalman", env))
+        adaptive = nc.simulate(env, nc.make_controller("adaptive-estimator", env))
+        results.append([lqr.output / outputs, adaptive.output / outputs])
+    np.testing.assert_allclose(*results, atol=1e-6)
+
+
+def test_the_default_run_is_long_enough_for_the_plant_and_the_reference():
+    assert nc.make_env(1 / (100 * s + 1), (-1, 1), (-1, 1), dt=0.1).task.steps == pytest.approx(3000, abs=1)
+    reference = nc.Steps([0, 100, 200], [0, 1, 0.5]) + 0.25
+    assert nc.make_env(1 / (s + 1), (-1, 1), (-2, 2), reference, dt=0.1).task.table()[-1] == 0.75
+    assert nc.make_env(1 / (s + 1), (-1, 1), (-2, 2), reference, dt=0.1, steps=50).task.steps == 50
+
+
+def test_a_reference_that_raises_is_named():
+    with pytest.raises(nc.NNControlError, match="reference raised TypeError"):
+        nc.make_env(1 / (s + 1), (-1, 1), (-1, 1), lambda t: t[0])
+
+
+@pytest.mark.parametrize("settings", [{"name": 0.1}, {"gain": (1, 2)}, {"parameters": {"b": (20, 10)}}])
+def test_mistaken_scenarios_are_refused(settings):
+    with pytest.raises(nc.NNControlError):
+        nc.Scenario(**settings)
