@@ -155,9 +155,10 @@ class GRNNMPC(Controller):
         params, state = lay_out(settings, ports | tables, shapes)
 
         rest, moves = interface.inputs.scale(interface.rest_input), table(params, state, at.MOVES)
-        table(params, state, at.PLAN)[:] = moves[[at.APPLIED, at.LEAST_TRIED, at.MOST_TRIED]] = rest
+        table(params, state, at.PLAN)[:] = moves[[at.APPLIED, at.LEAST_TRIED, at.MOST_TRIED, at.USUAL_INPUT]] = rest
         table(params, state, at.POLES)[:, 0] = LEAST_FIRST_POLE
         moves[at.DIRECTION], state[at.RANDOM], state[at.CURIOSITY] = 1, 123456789, 1
+        state[at.ENVELOPE] = 2
         if self.model is not None and self.record is not None:
             self._resume(self.model, interface, params, state)
         return LawFor(params, state, act, update, sense, interface=interface)

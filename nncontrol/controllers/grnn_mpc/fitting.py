@@ -84,6 +84,15 @@ def _group(j: int, regressors: int, units: int) -> int:
     return j if j < regressors else regressors + (j - regressors) // units
 
 
+@kernel(inline="always")
+def _alternates(weights: Array, level: int, last_lag: int) -> bool:
+    """Whether a measurement's weights on its own past have a pole near or beyond z = −1."""
+    at_minus_one = weights[last_lag] - 2
+    for s in range(level, last_lag):
+        at_minus_one -= weights[s] * 2.0 ** (s - level)
+    return at_minus_one > -0.1
+
+
 @kernel(**INTERNAL)
 def fit(params: Array, state: Array, i: int, scales: Array, samples: float, rounds: int, brief: Array) -> float:
     """Fit measurement ``i``, counting the record as ``samples`` samples. Returns twice the log evidence.
@@ -118,7 +127,10 @@ def fit(params: Array, state: Array, i: int, scales: Array, samples: float, roun
             ridges[group] = FIRST_RIDGE if j < regressors else FIRST_UNIT_RIDGE
 
     evidence = variance = 0.0
-    for turn in range(rounds):
+    level = i * (int(params[at.ORDER]) + 1)
+    last_lag = level + int(params[at.ORDER])
+    highest = last_lag - 1
+    for turn in range(rounds + last_lag - level):
         for j in range(used + 1):
             for k in range(j + 1):
                 factor[j, k] = products[size if j == used else j, size if k == used else k]
@@ -134,7 +146,11 @@ def fit(params: Array, state: Array, i: int, scales: Array, samples: float, roun
         for j in range(used):
             evidence -= np.log(factor[j, j] ** 2 / penalty[j])
             spread[j] = 0.0
-        if turn == rounds - 1:
+        if highest > level + 1 and _alternates(weights, level, last_lag):
+            # Such a pole, cancelled by a zero, trims the one-step miss and ruins every longer prediction.
+            ridges[highest], highest = FORBIDDEN, highest - 1
+            continue
+        if turn >= rounds - 1:
             break
         for j in range(used):
             for k in range(j + 1):
@@ -151,7 +167,7 @@ def fit(params: Array, state: Array, i: int, scales: Array, samples: float, roun
             if group >= regressors:
                 # No term is expected to be larger than the target, so terms do not cancel each other.
                 ridge = max(ridge, variance * units / target_power)
-            if allowed[group]:
+            if allowed[group] and not highest < group < last_lag:
                 ridges[group] = min(max(ridge, LEAST_RIDGE), SWITCHED_OFF)
 
     root = root_of(params, state, i)

@@ -27,8 +27,9 @@ OUTPUTS, MEASURED, INPUTS, ORDER, TAPS, UNITS, HORIZON, LONGEST_DELAY, MOVE_PENA
     EXPECTED_COST,  # the last plan's tracking cost
     JOLTED,  # how many more rows belong to a jolt
     STUCK, PATIENCE, LINEAR_UNTIL,  # how long an error has lasted, and what was done about it
+    ENVELOPE,  # how far several inputs may stray together from their usual values
     NUMBERS,
-) = range(16)  # fmt: skip
+) = range(17)  # fmt: skip
 
 (
     SENSORS, ACTUATORS, TERMS, ALLOWED, PRIOR,  # constant
@@ -51,7 +52,7 @@ AGE, TRUST, SIGNALS = range(3)
     ERROR_ROWS,
 ) = range(8)  # fmt: skip
 # Rows of MOVES, a column an input.
-COMMAND, APPLIED, WIGGLE, DIRECTION, LEAST_TRIED, MOST_TRIED, MOVE_ROWS = range(7)
+COMMAND, APPLIED, WIGGLE, DIRECTION, LEAST_TRIED, MOST_TRIED, USUAL_INPUT, MOVE_ROWS = range(8)
 
 # Kernels with these options compile sooner, but only other kernels may call them.
 INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}

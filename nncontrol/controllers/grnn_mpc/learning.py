@@ -22,6 +22,7 @@ JOLT_RATIO = 3000  # a squared miss this many times the usual is a disturbance, 
 ALARM = 10  # squared misses that stay this many times their expected size mean that the plant has changed
 # With many measurements an alarm is more often a cross term than a change, so less is forgotten.
 FADING, COUPLED_FADING = 0.1, 0.7
+LARGE_MISS, SMALLEST_ENVELOPE = 0.03, 0.35
 DITHER_EFFECT = 0.03  # how far the full dither moves the output
 
 
@@ -71,6 +72,26 @@ def _note(params: Array, state: Array, y: Array) -> None:
         record[row - int(step) + int(min(step / 3, 5 + step / 20, UNSETTLED_ROWS)), at.TRUST] = 0.0
 
 
+@kernel(**INTERNAL)
+def _adapt_envelope(params: Array, state: Array, misses: Array) -> None:
+    """Draw the inputs in when large ones cause large misses, and let them out again when they do not.
+
+    Several inputs may share actuators, and the model has no term for the limits that they then share.
+    """
+    moves, baselines = table(params, state, at.MOVES), table(params, state, at.ERRORS)[at.BASELINE]
+    strayed, missed = 0.0, False
+    for j in range(moves.shape[1]):
+        away = moves[at.APPLIED, j] - moves[at.USUAL_INPUT, j]
+        moves[at.USUAL_INPUT, j] += away / (5 * USUAL_SAMPLES)
+        strayed = max(strayed, abs(away))
+    for i in range(misses.size - int(params[at.OUTPUTS]), misses.size):  # the rates, where they are measured
+        missed |= misses[i] ** 2 > max(16 * baselines[i], LARGE_MISS**2)
+    if missed and strayed > SMALLEST_ENVELOPE and state[at.STEP] > 30:
+        state[at.ENVELOPE] = max(0.85 * min(state[at.ENVELOPE], 1.2 * strayed), SMALLEST_ENVELOPE)
+    elif strayed > 0.9 * state[at.ENVELOPE]:
+        state[at.ENVELOPE] *= 1.001
+
+
 @kernel(inline="always")
 def learn(params: Array, state: Array, y: Array) -> bool:
     """Record the measurement ``y``, and bring the model up to date. Returns whether a review is due."""
@@ -86,6 +107,9 @@ def learn(params: Array, state: Array, y: Array) -> bool:
         usual = max(errors[at.USUAL, i], errors[at.BASELINE, i] / 10, 1e-13)
         if step > 100 and misses[i] ** 2 > JOLT_RATIO * usual:
             state[at.JOLTED] = params[at.TAPS]
+
+    if params[at.INPUTS] > 2:
+        _adapt_envelope(params, state, misses)
 
     surprise, memory = 0.0, min(USUAL_SAMPLES, 2 + step / 4)
     for i in range(y.size):

@@ -162,6 +162,8 @@ def improve_plan(params: Array, state: Array, r: Array, gains: Array) -> None:
         least, most = moves[at.LEAST_TRIED, j], moves[at.MOST_TRIED, j]
         reach = 0.02 + (LEAST_REACH + EARNED_REACH * max(1 - 5 * _misfit(params, state), 0.0)) * (most - least)
         low[v], high[v] = max(least - reach, -1.0), min(most + reach, 1.0)
+        low[v] = max(low[v], moves[at.USUAL_INPUT, j] - state[at.ENVELOPE])
+        high[v] = min(high[v], moves[at.USUAL_INPUT, j] + state[at.ENVELOPE])
         if v < m:
             slowest, fastest = moves[at.APPLIED, j] - rate_limits[j], moves[at.APPLIED, j] + rate_limits[j]
             low[v], high[v] = min(max(low[v], slowest), fastest), max(min(high[v], fastest), slowest)
