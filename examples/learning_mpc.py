@@ -18,6 +18,10 @@ for name, controller in controllers.items():
 # What it learned predicts a run that it has not seen.
 model = run.controller.model
 unseen = nc.simulate(env, controllers["tuned PID"], scenario="random-steps", seed=1)
-misses = model.simulate(unseen.input, unseen.output[:5]) - unseen.output
-print(f"{model}; free-run RMSE {np.sqrt(np.mean(misses**2)):.3f} on outputs that spread by {unseen.output.std():.2f}")
+print(f"{model}, on an output that spreads by {unseen.output.std():.2f}:")
+for label, predicted in {
+    "one step ahead": model.predict(unseen.input, unseen.output),
+    "running freely": model.simulate(unseen.input, unseen.output[:5]),
+}.items():
+    print(f"  RMSE {label}: {np.sqrt(np.mean((predicted - unseen.output) ** 2)):.3f}")
 run.plot()
