@@ -63,5 +63,5 @@ class AdaptiveEstimator(AdaptiveLaw):
         for (i, j), value in np.ndenumerate(table):
             settings, memory = loop_blocks(law.params, law.state.copy(), p, j)
             known = settings[MIDDLE] + settings[POLE] * (value - settings[MIDDLE])
-            table[i, j] = known + learn_and_read(settings, memory, 0.0, value)
+            table[i, j] = known + learn_and_read(settings, memory, 0.0, float(value))
         return table

@@ -70,9 +70,7 @@ def update(params: Array, state: Array, r: Array, y: Array, x: Array, u: Array) 
 
 
 @kernel
-def replay(
-    params: Array, state: Array, reference: Array, measurement: Array, applied: Array, rows: int
-) -> Array:
+def replay(params: Array, state: Array, reference: Array, measurement: Array, applied: Array, rows: int) -> Array:
     """The features at each step of a recorded run."""
     table = np.empty((len(measurement) - rows + 1, int(params[COUNT])))
     for k in range(len(table)):
@@ -123,11 +121,10 @@ class PredictiveGRNN(Controller):
         kind, inputs, p = FEATURES.index(self.features), interface.inputs, len(interface.outputs)
         width = len(interface.measurements) + (0 if kind == OUTPUT else p * (self.lookahead + 1))
         settings: Any = []
+        features: Array
         if kind == ERRORS:
             if self.conditioning is None:
-                raise NNControlError(
-                    "the 'errors' features need a PID as the teacher; use 'static' or 'history'"
-                )
+                raise NNControlError("the 'errors' features need a PID as the teacher; use 'static' or 'history'")
             law = self.conditioning.start(interface)
             settings, features, rest = law.params, np.zeros(3 * p + len(inputs)), law.state
         elif kind == HISTORY:
@@ -143,20 +140,12 @@ class PredictiveGRNN(Controller):
 
     def features_of(self, run: Any) -> Array:
         """The features at each step of ``run``, except the last ``lookahead``."""
-        return replay(
-            *self._front_end(run.interface), run.reference, run.measurement, run.input, self.lookahead + 1
-        )
+        return replay(*self._front_end(run.interface), run.reference, run.measurement, run.input, self.lookahead + 1)
 
     def start(self, interface: Interface) -> Law:
         params, state = self._front_end(interface)
         needed = int(params[COUNT]), len(interface.inputs)
         probe = getattr(self.network, "n_features_in_", None) == needed[0]
-        if (
-            self.network is None
-            or not probe
-            or self.network.predict(np.zeros((1, needed[0]))).size != needed[1]
-        ):
-            raise NNControlError(
-                f"network must be a fitted GRNN from {needed[0]} features to {needed[1]} input(s)"
-            )
+        if self.network is None or not probe or self.network.predict(np.zeros((1, needed[0]))).size != needed[1]:
+            raise NNControlError(f"network must be a fitted GRNN from {needed[0]} features to {needed[1]} input(s)")
         return Law(pack(params, self.network.packed()), state, act, update, sense)

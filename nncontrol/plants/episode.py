@@ -86,6 +86,7 @@ def draw_episode(plant: Plant, task: Task, scenario: Scenario, rng: np.random.Ge
         std = process_noise_std(plant, scenario)
         process_noise = std * stream(3).normal(size=(rows, std.size))
 
+    reference: Array
     if scenario.random_steps:
         levels = stream(4).uniform(*task.operating_range(), (scenario.random_steps, len(interface.outputs)))
         reference = levels[np.minimum(np.arange(task.steps + preview) * len(levels) // task.steps, len(levels) - 1)]

@@ -135,8 +135,8 @@ def realise(system: ct.LTI) -> ct.StateSpace:
             )
         parts = [_companion(system.num[i][j], system.den[i][j], not system.dt) for i, j in cells]
         A = block_diag(*(part[0] for part in parts))
-        B = np.vstack([part[1] * np.eye(m)[j] for part, (_, j) in zip(parts, cells, strict=True)])
-        C = np.hstack([np.eye(p)[:, [i]] * part[2] for part, (i, _) in zip(parts, cells, strict=True)])
+        B: Array = np.vstack([part[1] * np.eye(m)[j] for part, (_, j) in zip(parts, cells, strict=True)])
+        C: Array = np.hstack([np.eye(p)[:, [i]] * part[2] for part, (i, _) in zip(parts, cells, strict=True)])
         D = np.reshape([part[3] for part in parts], (p, m))
         if len(parts) > 1 and len(A) and np.isfinite(A).all() and np.isfinite(C).all():
             A, B, C = _minimal(A, B, C)

@@ -106,7 +106,7 @@ class LinearPlant(SystemPlant):
         """Long enough for three of the slowest time constant, and ten dead times."""
         speeds = np.abs(np.log(np.linalg.eigvals(self.sampled.A) + 1e-300j))
         needed = 3 / speeds[speeds > 1e-6].min(initial=np.inf) + 10 * self.delay
-        return int(np.clip(needed, Plant.default_steps, LONGEST_DEFAULT_RUN))
+        return int(np.clip(round(needed), Plant.default_steps, LONGEST_DEFAULT_RUN))
 
     def params(self) -> Array:
         return pack(self.sampled.A, self.sampled.B, self.sampled.C)
