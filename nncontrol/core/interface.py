@@ -30,6 +30,12 @@ class Channels:
                     f"{what} of {name} runs from {bottom:g} to {top:g}; give (low, high) with low below high"
                     + (": first every channel's low, then every channel's high" if len(names) > 1 else "")
                 )
+        pairs = isinstance(limits, list) and all(isinstance(pair, tuple) and len(pair) == 2 for pair in limits)
+        if pairs and low[0] < low[1] and high[0] < high[1]:
+            raise NNControlError(
+                f"{what} = {limits} could be a pair for each channel, or the lows and then the highs; "
+                "write it as ([low1, low2], [high1, high2])"
+            )
         return cls(names, low, high)
 
     def __len__(self) -> int:

@@ -61,6 +61,16 @@ def grid_for(models: list[Sampled], count: int) -> Array:
     return frequency_grid(poles, models[0].dt, models[0].delay, count)
 
 
+def working_grid(models: list[Sampled], count: int) -> Array:
+    """The grid without the frequencies at which the scaled gain is all but infinite.
+
+    An identified integrator has stray poles and zeros there, which tell nothing of the plant's sign or size.
+    """
+    frequencies = grid_for(models, count)
+    finite = np.abs(models[len(models) // 2].response(frequencies)).max(axis=(1, 2)) < 100
+    return frequencies[min(np.argmax(finite), len(frequencies) - 10) :]
+
+
 def real_gain(model: Sampled, frequency: float) -> Array:
     """The gain matrix on the time scale of ``frequency``: the transfer matrix at a real z beyond every pole.
 

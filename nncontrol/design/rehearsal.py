@@ -9,7 +9,7 @@ from nncontrol.controllers.grnn_mpc import GRNNMPC
 from nncontrol.controllers.grnn_mpc.layout import TRUST
 from nncontrol.core.arrays import Array
 from nncontrol.core.errors import NNControlError
-from nncontrol.design.loops import grid_for, real_gain, scaled_models
+from nncontrol.design.loops import real_gain, scaled_models, working_grid
 from nncontrol.design.operating_points import operating_points
 from nncontrol.design.tuning import plain
 from nncontrol.plants.scenario import Scenario
@@ -23,7 +23,7 @@ MODEL_TRUST = 0.2  # a sample from the model counts for this much of one from th
 def find_gain_sign(env: ControlEnv) -> Any:
     """The sign of each output's gain from the input of the same number, in the middle of the reference."""
     models = scaled_models(operating_points(env), env.interface)
-    gain: Array = real_gain(models[len(models) // 2], grid_for(models, 30)[0])
+    gain: Array = real_gain(models[len(models) // 2], working_grid(models, 100)[0])
     return plain(np.where(np.diag(gain) < 0, -1.0, 1.0))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from nncontrol.core.arrays import Array
 from nncontrol.core.errors import NotApplicableError
-from nncontrol.design.loops import controlled, decoupler, grid_for, mixed, pairing, real_gain, scaled_models
+from nncontrol.design.loops import controlled, decoupler, mixed, pairing, real_gain, scaled_models, working_grid
 from nncontrol.design.operating_points import operating_points
 from nncontrol.design.pid_search import NOISE_GAIN
 from nncontrol.design.tuning import braking_gain, plain
@@ -19,7 +19,7 @@ def rough_settings(env: ControlEnv) -> dict[str, Any]:
     """``gain``, ``pole`` and ``lag`` for an adaptive law: the largest gain and lag in the reference's range."""
     interface, points = env.interface, operating_points(env)
     models = scaled_models(points, interface)
-    frequencies = grid_for(models, 600)
+    frequencies = working_grid(models, 600)
     slow_gain = real_gain(models[len(models) // 2], frequencies[0])
     mixer, relative_gains = pairing(slow_gain)
     if np.abs(relative_gains - 1).max() > 0.25:

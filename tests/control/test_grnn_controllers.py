@@ -44,9 +44,7 @@ def test_tracking(name, plant, limit):
 )
 def test_every_controller_holds_every_plant(plant):
     env = make(plant)
-    scenarios = (
-        list(SCENARIOS) if "Hexacopter" in plant else list(SCENARIOS)[:6] if plant == "Sine" else ["nominal"]
-    )
+    scenarios = list(SCENARIOS) if "Hexacopter" in plant else list(SCENARIOS)[:6] if plant == "Sine" else ["nominal"]
     for scenario in scenarios:
         for name in NAMES:
             run = nc.simulate(env, controller(name, plant), scenario=scenario)
@@ -66,9 +64,7 @@ def test_estimator_follows_f_and_beats_the_pid_on_steps():
 
 
 def test_estimator_identifies_f_when_the_reference_jumps_about():
-    run = nc.simulate(
-        make("Sine"), controller("adaptive-estimator", "Sine"), scenario=nc.Scenario(random_steps=5000)
-    )
+    run = nc.simulate(make("Sine"), controller("adaptive-estimator", "Sine"), scenario=nc.Scenario(random_steps=5000))
     y = np.linspace(-1.8, 1.8, 30)
     np.testing.assert_allclose(run.controller.estimate(y)[:, 0], 0.8 * np.sin(y), atol=0.02)
 
@@ -135,3 +131,11 @@ def test_example_1_needs_the_reference_as_a_feature():
     runs = [nc.simulate(env, perfect_law)]
     assert rmse(env, nc.teach_grnn(env, perfect_law, features="output", runs=runs, local_linear=False)) > 1
     assert rmse(env, nc.teach_grnn(env, perfect_law)) < 0.004
+
+
+def test_stray_dynamics_of_an_identified_integrator_do_not_flip_the_gain():
+    s = ct.tf("s")
+    env = nc.make_env(10 * (s - 0.002) / (s + 0.001) / (s + 0.0005), (-1, 1), (-2, 2), 1, dt=0.01, steps=500)
+    law = nc.make_controller("adaptive-estimator", env)
+    assert law.gain == pytest.approx(0.1, rel=0.1)
+    assert rmse(env, law) < 0.01

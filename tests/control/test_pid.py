@@ -14,9 +14,7 @@ def commands(pid, references, outputs, dt, limit=1e9):
     interface = nc.Interface(dt, nc.Channels.of("u", (-limit, limit)), nc.Channels.of("y", (-1, 1)))
     law, inputs = pid.start(interface), interface.inputs
     pairs = np.array(np.broadcast_arrays(references, outputs), dtype=float).T
-    return [
-        law.step(np.array([[r]]), np.array([y]), np.empty(0), inputs.low, inputs.high)[0] for r, y in pairs
-    ]
+    return [law.step(np.array([[r]]), np.array([y]), np.empty(0), inputs.low, inputs.high)[0] for r, y in pairs]
 
 
 def test_integral_follows_the_sample_time():
@@ -84,9 +82,7 @@ def test_matlab_pidtune_example():
     assert (pid.kp, pid.ki, pid.kd) == pytest.approx((1.137, 0.454, 0), abs=1e-3)
 
 
-@pytest.mark.parametrize(
-    "options", [{"crossover": 1}, {"phase_margin": 45}, {"kind": "PD", "crossover": 1.5}]
-)
+@pytest.mark.parametrize("options", [{"crossover": 1}, {"phase_margin": 45}, {"kind": "PD", "crossover": 1.5}])
 def test_crossover_and_phase_margin_are_met(options):
     pid = nc.tune_pid(linear_env(1 / (s + 1) ** 3, 0.001), **options)
     _, phase_margin, _, crossover = ct.margin(pid.to_tf(0) / (s + 1) ** 3)

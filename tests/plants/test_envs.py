@@ -14,9 +14,7 @@ from nncontrol_envs import PLANTS
 
 
 def own_linear(**options):
-    return nc.make_env(
-        ct.tf(1, [1, 2, 1]), (-3, 3), (-2, 2), lambda t: np.sin(t), dt=0.1, delay=0.25, **options
-    )
+    return nc.make_env(ct.tf(1, [1, 2, 1]), (-3, 3), (-2, 2), lambda t: np.sin(t), dt=0.1, delay=0.25, **options)
 
 
 def own_nonlinear(**options):
@@ -58,9 +56,7 @@ def test_env_and_python_control_system_are_the_same_plant(make):
     infos = [env.reset(seed=0)[1]] + [env.step(nudge(env))[4] for _ in range(3)]
     system = nc.to_iosys(env)
     inputs = np.tile(infos[-1]["input"], (4, 1)).T
-    response = ct.input_output_response(
-        system, np.arange(4) * env.interface.dt, inputs, system.x0, squeeze=False
-    )
+    response = ct.input_output_response(system, np.arange(4) * env.interface.dt, inputs, system.x0, squeeze=False)
     np.testing.assert_allclose(response.outputs.T, [info["measurement"] for info in infos], atol=1e-12)
 
 

@@ -40,9 +40,7 @@ def test_integrator_is_of_fourth_order():
 
 
 def test_hover_linearisation_is_a_double_integrator_behind_the_motor_lag():
-    env = gym.make(
-        "nncontrol/HexacopterAttitude-v0", reference=0, lag_up=0.02, lag_down=0.02, rotor_inertia=0
-    )
+    env = gym.make("nncontrol/HexacopterAttitude-v0", reference=0, lag_up=0.02, lag_down=0.02, rotor_inertia=0)
     (point,) = nc.operating_points(env)
     z = np.exp(1j * np.array([0.01, 0.1, 1]))
     for axis, inertia in enumerate([env.plant.inertia_x, env.plant.inertia_y, env.plant.inertia_z]):
@@ -63,9 +61,7 @@ def test_a_weak_front_left_rotor_drops_that_corner():
     lost = 0.3 * plant.mass * 9.81 / 6
     torque = lost * np.array([-plant.arm * 0.5, plant.arm * np.sqrt(3) / 2, plant.torque_ratio])
     rates = fly(plant, [0, 0, 0], 1, [0.3, 0, 0, 0, 0, 0], rates=0)[:3]
-    assert rates == pytest.approx(
-        0.01 * torque / [plant.inertia_x, plant.inertia_y, plant.inertia_z], rel=1e-2
-    )
+    assert rates == pytest.approx(0.01 * torque / [plant.inertia_x, plant.inertia_y, plant.inertia_z], rel=1e-2)
 
 
 def test_rotors_saturate():

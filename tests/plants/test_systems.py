@@ -27,9 +27,7 @@ def test_dead_time():
 def test_any_dead_time_matches_the_closed_form(delay, linear):
     system = 1 / (s + 2) if linear else scalar(lambda t, x, u, p: u - 2 * x)
     run = step_response(system, 8, dt=0.25, delay=delay)
-    np.testing.assert_allclose(
-        run.output[:, 0], (1 - np.exp(-2 * np.maximum(run.time - delay, 0))) / 2, atol=1e-8
-    )
+    np.testing.assert_allclose(run.output[:, 0], (1 - np.exp(-2 * np.maximum(run.time - delay, 0))) / 2, atol=1e-8)
 
 
 def test_stiff_nonlinear_plant():
@@ -61,9 +59,7 @@ def test_feedthrough_is_measured_before_the_input_changes():
 def test_transfer_matrix_with_a_shared_unstable_pole_can_be_stabilised():
     matrix = ct.combine_tf([[1 / (s - 1), 2 / (s - 1)], [0 * s, 1 / (s + 1)]])
     run = step_response(matrix, 5, u=[1, 0.5], dt=0.1)
-    np.testing.assert_allclose(
-        run.output, np.c_[2 * np.expm1(run.time), -0.5 * np.expm1(-run.time)], atol=1e-12
-    )
+    np.testing.assert_allclose(run.output, np.c_[2 * np.expm1(run.time), -0.5 * np.expm1(-run.time)], atol=1e-12)
     assert run.state.shape[1] == 2
 
 
@@ -94,6 +90,7 @@ def test_escape_within_a_sample_is_divergence():
         (s + 1, {"dt": 1}, "more zeros than poles"),
         (1 / (s + 1), {"x0": [1, 2]}, "x0 has 2 values"),
         (1 / (s + 1), {"input_range": (1, -1)}, "low below high"),
+        (ct.ss(-1, [[1, 1]], 1, 0), {"input_range": [(0, 10), (20, 80)]}, "could be a pair for each channel"),
         ("Sine", {}, "is not a plant"),
     ],
 )

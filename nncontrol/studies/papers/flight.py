@@ -43,5 +43,5 @@ def figure_3(data: Data) -> Finding:
 
 
 def figure_5(data: Data) -> Finding:
-    claim = "A GRNN of the commands and the last rates, learning as it goes, identifies them accurately. No error is printed."
+    claim = "A GRNN of the commands and last rates identifies them well as it goes. No error is printed."
     return _finding(data, 5, SEQUENTIAL, claim, [])
