@@ -27,9 +27,7 @@ PLANTS = {
 def _make_vector(maker: str, num_envs: int, max_episode_steps: int | None = None, **options: Any) -> Any:
     from nncontrol.simulation.vector import ControlVectorEnv
 
-    return ControlVectorEnv(
-        gymnasium.envs.registration.load_env_creator(maker)(**options), num_envs, max_episode_steps
-    )
+    return ControlVectorEnv(gymnasium.envs.registration.load_env_creator(maker)(**options), num_envs, max_episode_steps)
 
 
 for _name, (_maker, _) in PLANTS.items():

@@ -18,10 +18,7 @@ def advance(params: Array, state: Array, inputs: Array, w: Array) -> None:
     y, y1, u1 = state
     u = inputs[0]
     state[0] = (
-        a * cos(0.8 * (y + y1))
-        + b * sin(0.8 * (y1 + y + 2 * u + u1))
-        + c * (9 + y + y1)
-        + d * (u + u1) / (1 + cos(y))
+        a * cos(0.8 * (y + y1)) + b * sin(0.8 * (y1 + y + 2 * u + u1)) + c * (9 + y + y1) + d * (u + u1) / (1 + cos(y))
     )
     state[1], state[2] = y, u
 

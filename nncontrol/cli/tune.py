@@ -16,12 +16,8 @@ def tune(
     crossover: Annotated[float | None, typer.Option(help="Where the loop gain is 1, in rad/s.")] = None,
     phase_margin: Annotated[float | None, typer.Option(help="In degrees.")] = None,
     peak_sensitivity: Annotated[float, typer.Option(help="The bound on 1 / |1 + L|.")] = 1.6,
-    out: Annotated[Path, typer.Option(help="The page with the Bode, Nyquist and step plots.")] = Path(
-        "tuning.html"
-    ),
-    save: Annotated[
-        Path | None, typer.Option(help="Save the PID, for nc.load or compare --controller.")
-    ] = None,
+    out: Annotated[Path, typer.Option(help="The page with the Bode, Nyquist and step plots.")] = Path("tuning.html"),
+    save: Annotated[Path | None, typer.Option(help="Save the PID, for nc.load or compare --controller.")] = None,
     tf: plants.Coefficients = None,
     discrete: plants.Discrete = False,
     dt: plants.SampleTime = None,
@@ -47,9 +43,7 @@ def tune(
     from nncontrol.design.tuning import tune_pid
     from nncontrol.reports.tuning import margins_table, tuning_page
 
-    pid = tune_pid(
-        env, kind, crossover=crossover, phase_margin=phase_margin, peak_sensitivity=peak_sensitivity
-    )
+    pid = tune_pid(env, kind, crossover=crossover, phase_margin=phase_margin, peak_sensitivity=peak_sensitivity)
     loops = analyse_pid(env, pid)
     typer.echo(f"{pid}\nParallel form, per second, sampled every {env.interface.dt:g} s.\n")
     show(margins_table(loops))

@@ -16,9 +16,7 @@ def cascade_params(outer_gain: Any, interface: Interface) -> Array:
     if outer_gain is None:
         return np.zeros(2 * len(outputs))
     if interface.rates is None:
-        raise NNControlError(
-            "outer_gain makes a cascade, but this plant's rates are not measured; leave it out"
-        )
+        raise NNControlError("outer_gain makes a cascade, but this plant's rates are not measured; leave it out")
     return pack(per_channel(outer_gain, outputs.names, "outer_gain"), interface.rates.half_span)
 
 

@@ -39,9 +39,7 @@ class LinearController(Controller):
     def of(cls, system: Any, interface: Interface | None) -> "LinearController":
         """From a transfer function or state-space system. A continuous one is sampled by Tustin's rule."""
         if not isinstance(system, ct.TransferFunction | ct.StateSpace) or interface is None:
-            raise NNControlError(
-                "only a linear system on a given plant is a controller; wrap others in a class"
-            )
+            raise NNControlError("only a linear system on a given plant is a controller; wrap others in a class")
         system = realise(system)
         expected = len(interface.outputs), len(interface.inputs)
         if (system.ninputs, system.noutputs) != expected:

@@ -31,9 +31,7 @@ def sense(params: Array, state: Array, r: Array, y: Array, x: Array) -> None:
         state[ERROR * p + j] = target - value
         # Weighting the distance from the start keeps an output that rests far from zero free of a bump.
         state[WEIGHTED * p + j] = target - value - (1 - weight) * (target - state[FIRST * p + j])
-        state[SLOPE * p + j] = (
-            pole * state[SLOPE * p + j] + (1 - pole) * (state[LAST * p + j] - value) / params[0]
-        )
+        state[SLOPE * p + j] = pole * state[SLOPE * p + j] + (1 - pole) * (state[LAST * p + j] - value) / params[0]
         state[LAST * p + j] = value
     state[-1] = 1
 
@@ -132,9 +130,7 @@ class PID(Controller):
         dt, outputs = interface.dt, interface.outputs
         kp, ki, kd, tf = self.matrices(len(interface.inputs), len(outputs))
         weights = per_channel(self.b, outputs.names, "b")
-        params = pack(
-            dt, cascade_params(self.outer_gain, interface), weights, tf / (tf + dt), kp, ki * dt, kd
-        )
+        params = pack(dt, cascade_params(self.outer_gain, interface), weights, tf / (tf + dt), kp, ki * dt, kd)
         return Law(params, pack(np.zeros(ROWS * len(outputs)), interface.rest_input, 0), act, update, sense)
 
     def to_tf(self, dt: float | None = None) -> "ct.TransferFunction":

@@ -66,19 +66,14 @@ class LoopAnalysis:
         return np.abs(self._sensitivities(pid, self.frequencies, self._plant)).max(axis=0)
 
     def stable(self, pid: PID) -> bool:
-        return bool(
-            np.abs(closed_loop_poles(without_delay(self.point.model), *self._feedback(pid))).max() < 1 + 1e-10
-        )
+        return bool(np.abs(closed_loop_poles(without_delay(self.point.model), *self._feedback(pid))).max() < 1 + 1e-10)
 
     def loops(self, pid: PID) -> list[Loop]:
         stable, found = self.stable(pid), []
         for i, name in enumerate(self.interface.inputs.names):
 
             def response(frequencies: Array, i: int = i) -> np.ndarray:
-                return (
-                    1 / self._sensitivities(pid, frequencies, self.point.model.response(frequencies))[:, i]
-                    - 1
-                )
+                return 1 / self._sensitivities(pid, frequencies, self.point.model.response(frequencies))[:, i] - 1
 
             margins = margins_of(response, self.frequencies, stable)
             found.append(Loop(name, self.point.output, self.frequencies, response(self.frequencies), margins))

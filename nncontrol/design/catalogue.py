@@ -12,9 +12,7 @@ from nncontrol.simulation.env import ControlEnv, unwrap
 
 
 def _accept(function: Callable[..., Any], options: dict[str, Any], name: str) -> dict[str, Any]:
-    known = [
-        key for key in inspect.signature(function).parameters if key not in ("env", "interface", "model_use")
-    ]
+    known = [key for key in inspect.signature(function).parameters if key not in ("env", "interface", "model_use")]
     for key in options:
         if key not in known:
             raise unknown_name(f"{name} setting", key, known)

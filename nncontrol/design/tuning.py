@@ -157,9 +157,7 @@ def _overall_cost(search: LoopSearch, models: list[Sampled], goal: Goal) -> floa
     sensitivity = search.sensitivity()
     plant = np.array([model.response(search.frequencies) for model in models])
     load = (np.abs(sensitivity @ plant).max(axis=(0, 2, 3)) / search.frequencies).max()
-    return float(
-        np.log(load) + 6 * np.log(max(np.linalg.norm(sensitivity, 2, axis=(2, 3)).max() / goal.peak, 1))
-    )
+    return float(np.log(load) + 6 * np.log(max(np.linalg.norm(sensitivity, 2, axis=(2, 3)).max() / goal.peak, 1)))
 
 
 def _set_point_weights(search: LoopSearch, stepping: list[bool]) -> Array:
@@ -204,13 +202,9 @@ def _with_outer_loop(pid: PID, env: ControlEnv, points: list[OperatingPoint], pe
         if peaks.max() <= peak and all(analysis.stable(cascade) for analysis in analyses):
             return cascade
         gains = (
-            gains * np.where(peaks > peak, 0.85, 1)
-            if peaks.max() > peak and len(peaks) == len(gains)
-            else 0.85 * gains
+            gains * np.where(peaks > peak, 0.85, 1) if peaks.max() > peak and len(peaks) == len(gains) else 0.85 * gains
         )
-    raise NotApplicableError(
-        f"found no cascade that stabilises {env.plant.name}; it needs another controller"
-    )
+    raise NotApplicableError(f"found no cascade that stabilises {env.plant.name}; it needs another controller")
 
 
 def plain(values: Array) -> Any:

@@ -43,9 +43,7 @@ def grid(
 def legend(figure: Figure, lines: dict[str, Any]) -> None:
     """One legend above all the axes."""
     labels = [literal(label) for label in lines]
-    figure.legend(
-        list(lines.values()), labels, loc="upper center", ncols=min(len(lines), 6), frameon=False, fontsize=9
-    )
+    figure.legend(list(lines.values()), labels, loc="upper center", ncols=min(len(lines), 6), frameon=False, fontsize=9)
 
 
 def image_bytes(figure: Figure, kind: str = "png") -> bytes:
@@ -68,8 +66,6 @@ def number(value: Any, infinite: str = "∞") -> str:
 
 def render(template: str, **values: Any) -> str:
     """Fill a template that extends ``base.html``. All values are escaped; ``embed`` and ``number`` are filters."""
-    environment = Environment(
-        loader=PackageLoader("nncontrol.reports"), autoescape=True, undefined=StrictUndefined
-    )
+    environment = Environment(loader=PackageLoader("nncontrol.reports"), autoescape=True, undefined=StrictUndefined)
     environment.filters.update(embed=embed, number=number)
     return environment.get_template(template).render(version=__version__, **values)

@@ -31,9 +31,9 @@ def margins_table(loops: list[Loop]) -> Table:
     rows = []
     for loop in loops:
         margins = loop.margins
-        gain = (
-            f"{number(margins.lower_gain_margin)} to " if margins.lower_gain_margin > 0.01 else ""
-        ) + number(margins.gain_margin)
+        gain = (f"{number(margins.lower_gain_margin)} to " if margins.lower_gain_margin > 0.01 else "") + number(
+            margins.gain_margin
+        )
         figures = [gain, *map(number, (margins.phase_margin, margins.crossover, margins.peak_sensitivity))]
         rows.append([loop.input, _where(loop.output), *(figures if margins.stable else ["unstable"])])
     return Table(header, rows, labels=2, title="Margins")
@@ -61,9 +61,7 @@ def draw_loops(loops: list[Loop]) -> Figure:
             nyquist.plot(response.real, response.imag, color=colour)
         magnitude.axhline(0, **REFERENCE_STYLE)
         phase.axhline(-180, **REFERENCE_STYLE)
-        circle = -1 + np.exp(2j * np.pi * np.linspace(0, 1, 100)) / max(
-            loop.margins.peak_sensitivity for loop in own
-        )
+        circle = -1 + np.exp(2j * np.pi * np.linspace(0, 1, 100)) / max(loop.margins.peak_sensitivity for loop in own)
         nyquist.plot(circle.real, circle.imag, **REFERENCE_STYLE)
         nyquist.plot(-1, 0, "+", color="#b3261e", markersize=10)
         magnitude.set(xlabel="rad/s", ylabel=literal(f"loop gain at {name} (dB)"))
@@ -87,9 +85,7 @@ def draw_steps(env: ControlEnv, pid: PID, loops: list[Loop]) -> Figure:
     for colour, point in zip(COLOURS, operating_points(env), strict=False):
         for j, axis in enumerate(axes[0]):
             response = _step_response(point.model, pid, env, j, steps)
-            (lines[f"at {_where(point.output)}"],) = axis.plot(
-                np.arange(steps) * interface.dt, response, color=colour
-            )
+            (lines[f"at {_where(point.output)}"],) = axis.plot(np.arange(steps) * interface.dt, response, color=colour)
     for name, axis in zip(interface.outputs.names, axes[0], strict=True):
         axis.axhline(1, **REFERENCE_STYLE)
         axis.set(xlabel="time (s)", ylabel=literal(name))

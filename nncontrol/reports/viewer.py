@@ -28,9 +28,7 @@ class Viewer:
         top, bottom = self.axes
 
         def lines(axis: Any, count: int, **style: Any) -> list[Any]:
-            return [
-                axis.plot([], [], **{**style, "color": COLOURS[j % len(COLOURS)]})[0] for j in range(count)
-            ]
+            return [axis.plot([], [], **{**style, "color": COLOURS[j % len(COLOURS)]})[0] for j in range(count)]
 
         self.lines = {
             "output": lines(top, len(interface.outputs)),

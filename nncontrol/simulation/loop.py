@@ -1,7 +1,7 @@
 """The closed loop, written once. Numba compiles this very function; the Python engine calls it as it is."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -145,18 +145,24 @@ def function_type(*arguments: Any) -> Any:
 
 
 MEASURE, ADVANCE = function_type(VECTOR), function_type(VECTOR, VECTOR)
+_SENSE, _ACT = function_type(TABLE, VECTOR, VECTOR), function_type(TABLE, VECTOR, VECTOR, VECTOR)
+_TAKE, _ESTIMATE = function_type(VECTOR), function_type(VECTOR, VECTOR, VECTOR)
+KERNEL_TYPES = (MEASURE, ADVANCE, _SENSE, _ACT, _ACT, _TAKE, _ESTIMATE, _TAKE)
+
+
+@lru_cache(maxsize=256)
+def pointer(function: Any, kind: Any) -> Any:
+    """A kernel's compiled address. Numba would look it up at each call, which takes longer than a short run."""
+    return types.CompileResultWAP(function.get_compile_result(kind.signature))
 
 
 @cache
 def _compiled_loop() -> Any:
     # Kernels are passed as typed function pointers, so one cached loop serves every plant and controller.
-    acting = function_type(TABLE, VECTOR, VECTOR, VECTOR)
-    kernels = (MEASURE, ADVANCE, function_type(TABLE, VECTOR, VECTOR), acting, acting)
-    observing = (function_type(VECTOR), function_type(VECTOR, VECTOR, VECTOR), function_type(VECTOR))
     arrays = (types.UniTuple(VECTOR, 15), types.UniTuple(TABLE, 5), types.UniTuple(TABLE, 7))
     # Without reference counts, taking a row of a table is free.
     loop: Any = kernel(allocates=False, nogil=True)(closed_loop)
-    return loop.compile(types.int64(*kernels, *observing, *arrays, types.int64))
+    return loop.compile(types.int64(*KERNEL_TYPES, *arrays, types.int64))
 
 
 @kernel
@@ -195,4 +201,7 @@ def run_loop(episode: Episode, law: Law, observer: Filter, preview: int, record:
     )  # fmt: skip
     tables = (episode.reference, episode.noise, episode.actuator, episode.disturbances, episode.process_noise)
     loop: Any = _compiled_loop() if compiled else closed_loop
-    return int(loop(*_kernels(episode, law, observer), vectors, tables, record.signals, preview))
+    kernels = _kernels(episode, law, observer)
+    return int(
+        loop(*(map(pointer, kernels, KERNEL_TYPES) if compiled else kernels), vectors, tables, record.signals, preview)
+    )

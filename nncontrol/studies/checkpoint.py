@@ -30,22 +30,16 @@ class Checkpoint:
             if not ours and database.execute("select count(*) from sqlite_master").fetchone()[0]:
                 raise sqlite3.DatabaseError("it is another program's database")
             database.execute(f"pragma application_id = {APPLICATION_ID}")
-            database.execute(
-                "create table if not exists runs (key text, seed text, row text, primary key (key, seed))"
-            )
+            database.execute("create table if not exists runs (key text, seed text, row text, primary key (key, seed))")
         except sqlite3.DatabaseError as error:
             database.close()
-            raise NNControlError(
-                f"{path} cannot be used as a checkpoint ({error}); name another file"
-            ) from error
+            raise NNControlError(f"{path} cannot be used as a checkpoint ({error}); name another file") from error
         self._database = database
 
     def rows(self, key: str) -> list[dict[str, Any]]:
         if self._database is None:
             return []
-        return [
-            json.loads(row) for (row,) in self._database.execute("select row from runs where key = ?", (key,))
-        ]
+        return [json.loads(row) for (row,) in self._database.execute("select row from runs where key = ?", (key,))]
 
     def add(self, key: str, rows: list[dict[str, Any]]) -> None:
         if self._database is not None:
@@ -89,9 +83,7 @@ def _parts(value: Any) -> Any:
         used = [value.__globals__.get(name) for name in value.__code__.co_names]
         constants = [item for item in used if isinstance(item, int | float | str | tuple | np.ndarray)]
         helpers = [
-            item
-            for item in used
-            if isinstance(item, types.FunctionType) and item.__module__ == value.__module__
+            item for item in used if isinstance(item, types.FunctionType) and item.__module__ == value.__module__
         ]
         return (
             value.__code__,
@@ -103,14 +95,11 @@ def _parts(value: Any) -> Any:
     package = type(value).__module__.partition(".")[0]
     if package == "control":
         return [
-            getattr(value, name, None)
-            for name in ("dt", "params", "A", "B", "C", "D", "updfcn", "outfcn", "syslist")
+            getattr(value, name, None) for name in ("dt", "params", "A", "B", "C", "D", "updfcn", "outfcn", "syslist")
         ]
     if package.startswith("nncontrol") and dataclasses.is_dataclass(value):
         return [getattr(value, field.name) for field in dataclasses.fields(value)]
     if isinstance(value, type | types.ModuleType) or package in ("torch", "stable_baselines3", "numba"):
         return ()  # these hold clocks and handles; the digest of a run stands in for them
-    members = {
-        name: item for name, item in vars(type(value)).items() if name[:2] != "__" or name == "__call__"
-    }
+    members = {name: item for name, item in vars(type(value)).items() if name[:2] != "__" or name == "__call__"}
     return getattr(value, "__dict__", {}), members

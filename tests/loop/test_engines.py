@@ -32,17 +32,13 @@ def test_three_engines_give_one_run(plant, name):
     controller = nc.make_controller(name, gym.make(f"nncontrol/{plant}-v0"))
     before = pickle.dumps(controller)
     env = gym.make(f"nncontrol/{plant}-v0", steps=120)
-    first, *others = (
-        nc.simulate(env, controller, 4, ROUGH, engine) for engine in ("auto", "python", "control")
-    )
+    first, *others = (nc.simulate(env, controller, 4, ROUGH, engine) for engine in ("auto", "python", "control"))
     assert first.engine == "compiled"
     assert pickle.dumps(controller) == before
     for run in others:
         for signal in ("output", "measurement", "input", "state"):
             np.testing.assert_allclose(getattr(run, signal), getattr(first, signal), atol=1e-9, rtol=0)
-        np.testing.assert_allclose(
-            getattr(run.controller, "weights", 0), getattr(first.controller, "weights", 0)
-        )
+        np.testing.assert_allclose(getattr(run.controller, "weights", 0), getattr(first.controller, "weights", 0))
 
 
 @pytest.mark.parametrize("engine", ["python", "control"])
@@ -69,17 +65,13 @@ def test_users_can_interconnect_the_parts(controller):
     loop = ct.interconnect([plant, law], inplist=references, outlist="y")
     run = nc.simulate(env, controller)
     for _ in range(2):
-        response = ct.input_output_response(
-            loop, run.time, np.ones((len(references), 100)), [plant.x0, law.x0]
-        )
+        response = ct.input_output_response(loop, run.time, np.ones((len(references), 100)), [plant.x0, law.x0])
         np.testing.assert_allclose(np.ravel(response.outputs), run.output[:, 0], atol=1e-12)
 
 
 def test_one_seed_is_one_noise_for_all():
     env = sine(scenario="noise")
-    noises = [
-        (run := nc.simulate(env, c, seed=2)).measurement - run.output for c in (nc.PID(), nc.AdaptiveGRNN(15))
-    ]
+    noises = [(run := nc.simulate(env, c, seed=2)).measurement - run.output for c in (nc.PID(), nc.AdaptiveGRNN(15))]
     np.testing.assert_allclose(*noises, atol=1e-15)
     assert noises[0].std() == pytest.approx(0.015, rel=0.2)
     assert env.reset(seed=2)[1]["measurement"] == noises[0][0]

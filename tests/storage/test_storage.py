@@ -1,0 +1,138 @@
+import io
+import json
+import zipfile
+from pathlib import Path
+
+import control as ct
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import nncontrol as nc
+from nncontrol.controllers.custom import as_controller
+from nncontrol.saved_classes import SAVED_CLASSES
+
+FORMAT_1 = Path(__file__).parent / "format1"
+NOISY = nc.Scenario(noise=0.02, process_noise=0.02)
+U = np.random.default_rng(0).uniform(-1.5, 1.5, (300, 1))
+
+
+def arma(steps=60):
+    return gym.make("nncontrol/ARMA-v0", steps=steps, reference=nc.SineWave(0.4, 0.02))
+
+
+def record():
+    return nc.simulate(arma(300), nc.PID(), scenario=nc.Scenario(disturbance=U, noise=0.002))
+
+
+def trained(name):
+    return nc.simulate(arma(), nc.make_controller(name, arma())).controller
+
+
+MAKERS = {
+    **{name: lambda name=name: trained(name) for name in ("pid", "adaptive-estimator", "adaptive-grnn", "grnn-mpc")},
+    "predictive-grnn": lambda: nc.teach_grnn(arma(), samples=30),
+    "linear": lambda: as_controller(ct.tf([1, 0.1], [1, 0]), arma().interface),
+    "lqr": lambda: nc.make_controller("lqr", arma()),
+    "learned-model": lambda: trained("grnn-mpc").model,
+    "kalman": lambda: nc.make_observer("kalman", arma(), NOISY),
+    "bsrnn-observer": lambda: nc.make_observer("bsrnn", arma(), NOISY),
+    "grnn": lambda: nc.GRNN(local_linear=True).fit(U[:40], np.sin(U[:40, 0])),
+    "grnn-stream": lambda: nc.GRNN(max_units=20).partial_fit(U[:40], np.sin(U[:40, 0])),
+    "bsnn": lambda: nc.BSNN(training=nc.GradientDescent(epochs=5)).fit(U, np.sin(U[:, 0])),
+    "bsrnn": lambda: nc.BSRNN(2, knots=3, pairwise=False).fit(U, record().output),
+    **{
+        f"identified-{method}": lambda method=method: nc.identify(U, record().output, 1, method=method, effort=0.05)
+        for method in ("linear", "grnn", "bsrnn")
+    },
+}
+
+
+def behaviour(thing):
+    """Numbers that depend on all that ``thing`` holds."""
+    if isinstance(thing, nc.Observer):
+        return nc.simulate(arma(), nc.PID(0.3), scenario=NOISY, observer=thing).estimate
+    if isinstance(thing, nc.Controller):
+        observer = nc.make_observer("kalman", arma(), NOISY) if thing.states_needed else None
+        return nc.simulate(arma(), thing, observer=observer).output
+    if isinstance(thing, nc.GRNN | nc.BSNN):
+        return thing.predict(U[250:])
+    return thing.simulate(U[:60], record().output[:25])
+
+
+@pytest.mark.parametrize("name", MAKERS)
+def test_a_loaded_object_behaves_identically(name, tmp_path):
+    thing = MAKERS[name]()
+    nc.save(thing, tmp_path / "saved")
+    np.testing.assert_array_equal(behaviour(nc.load(tmp_path / "saved")), behaviour(thing))
+
+
+@pytest.mark.parametrize("name", MAKERS)
+def test_format_1_still_loads(name):
+    """Never write these files again: they stand for what users have saved."""
+    expected = json.loads((FORMAT_1 / "behaviour.json").read_text())[name]
+    np.testing.assert_allclose(behaviour(nc.load(FORMAT_1 / f"{name}.nnc"))[-8:], expected, atol=1e-5)
+
+
+def test_format_1_samples_hold_every_class():
+    texts = " ".join(zipfile.ZipFile(path).read("object.json").decode() for path in FORMAT_1.glob("*.nnc"))
+    assert [name for name in SAVED_CLASSES if f'"class": "{name}"' not in texts] == []
+
+
+def test_learning_resumes(tmp_path):
+    env = gym.make("nncontrol/Sine-v0", steps=400, scenario=nc.Scenario(random_steps=100))
+    first = nc.simulate(env, nc.AdaptiveEstimator(gain=15))
+    nc.save(first.controller, tmp_path / "saved")
+    second = nc.simulate(env, nc.load(tmp_path / "saved"))
+    assert second.metrics()["rmse"] < 0.9 * first.metrics()["rmse"]
+    assert not np.array_equal(second.controller.weights, first.controller.weights)
+
+
+def test_column_names_are_kept(tmp_path):
+    nc.save(nc.GRNN().fit(pd.DataFrame({"speed": U[:9, 0]}), U[:9, 0]), tmp_path / "saved")
+    assert nc.load(tmp_path / "saved").feature_names_in_.tolist() == ["speed"]
+
+
+def test_a_refused_save_keeps_the_old_file(tmp_path):
+    (tmp_path / "saved").write_text("old")
+    for thing in (lambda r, y: 0, nc.BSRNN(output_map=np.sin)):
+        with pytest.raises(nc.NNControlError, match="cannot save"):
+            nc.save(thing, tmp_path / "saved")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def archive(content, version=1, array=None):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as file:
+        file.writestr("object.json", json.dumps({"nncontrol_format": version, "object": content}))
+        with file.open("0.npy", "w") as member:
+            np.save(member, array, allow_pickle=True)
+    return buffer
+
+
+@pytest.mark.parametrize(
+    ("file", "message"),
+    [
+        (archive(None, version=2), "format 2, newer"),
+        (archive({"class": "Popen", "fields": {}}), "unknown kind of object"),
+        (archive({"array": 0}, array=np.array([print], dtype=object)), "damaged"),
+        (io.BytesIO(b"time,u,y"), "not written by nc.save"),
+    ],
+)
+def test_foreign_files_are_refused(file, message):
+    with pytest.raises(nc.NNControlError, match=message):
+        nc.load(file)
+
+
+@given(st.floats(0, 0.999), st.integers(1, 255))
+def test_damage_is_never_silent(place, flip):
+    content = bytearray((FORMAT_1 / "adaptive-grnn.nnc").read_bytes())
+    content[int(place * len(content))] ^= flip
+    try:
+        loaded = nc.load(io.BytesIO(content))
+    except nc.NNControlError:
+        return
+    np.testing.assert_array_equal(behaviour(loaded), behaviour(nc.load(FORMAT_1 / "adaptive-grnn.nnc")))
