@@ -20,9 +20,8 @@ if TYPE_CHECKING:
 WEIGHTED, ERROR, SLOPE, LAST, FIRST, ROWS = range(6)
 
 
-@kernel(allocates=False)
-def sense(params: Array, state: Array, r: Array, y: Array, x: Array) -> None:
-    p = r.shape[1]
+@kernel(inline="always")
+def _sense(params: Array, state: Array, r: Array, y: Array, p: int) -> None:
     for j in range(p):
         target, _, value = inner_signals(params[1:], r, y, j)
         if not state[-1]:
@@ -31,7 +30,7 @@ def sense(params: Array, state: Array, r: Array, y: Array, x: Array) -> None:
         state[ERROR * p + j] = target - value
         # Weighting the distance from the start keeps an output that rests far from zero free of a bump.
         state[WEIGHTED * p + j] = target - value - (1 - weight) * (target - state[FIRST * p + j])
-        state[SLOPE * p + j] = pole * state[SLOPE * p + j] + (1 - pole) * (state[LAST * p + j] - value) / params[0]
+        state[SLOPE * p + j] = pole * state[SLOPE * p + j] + (1 - pole) / params[0] * (state[LAST * p + j] - value)
         state[LAST * p + j] = value
     state[-1] = 1
 
@@ -47,20 +46,39 @@ def _command(params: Array, state: Array, p: int, m: int, i: int) -> tuple[float
     return state[ROWS * p + i] + increment + others, increment
 
 
+@kernel(inline="always")
+def _integrate(params: Array, state: Array, p: int, m: int, i: int, applied: float) -> None:
+    """Integrate, but only as far as the actuator followed."""
+    command, increment = _command(params, state, p, m, i)
+    followed = increment + (applied - command)
+    state[ROWS * p + i] += min(max(followed, min(increment, 0.0)), max(increment, 0.0))
+
+
+# Each kernel names the single loop's sizes as constants, so that the compiler removes its loops.
+@kernel(allocates=False)
+def sense(params: Array, state: Array, r: Array, y: Array, x: Array) -> None:
+    if r.shape[1] == 1:
+        _sense(params, state, r, y, 1)
+    else:
+        _sense(params, state, r, y, r.shape[1])
+
+
 @kernel(allocates=False)
 def act(params: Array, state: Array, r: Array, y: Array, x: Array, u: Array) -> None:
+    if r.shape[1] == u.size == 1:
+        u[0] = _command(params, state, 1, 1, 0)[0]
+        return
     for i in range(u.size):
         u[i] = _command(params, state, r.shape[1], u.size, i)[0]
 
 
 @kernel(allocates=False)
 def update(params: Array, state: Array, r: Array, y: Array, x: Array, u: Array) -> None:
-    """Integrate, but only as far as the actuator followed."""
-    p = r.shape[1]
+    if r.shape[1] == u.size == 1:
+        _integrate(params, state, 1, 1, 0, u[0])
+        return
     for i in range(u.size):
-        command, increment = _command(params, state, p, u.size, i)
-        followed = increment + (u[i] - command)
-        state[ROWS * p + i] += min(max(followed, min(increment, 0.0)), max(increment, 0.0))
+        _integrate(params, state, r.shape[1], u.size, i, u[i])
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """The closed loop, written once. Numba compiles this very function; the Python engine calls it as it is."""
 
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,9 @@ class Record:
         interface = episode.plant.interface
         p, m, n = len(interface.outputs), len(interface.inputs), len(episode.plant.state_names)
         widths = (p, len(interface.measurements), m, m, n, estimated, estimated)
-        return cls(*(np.empty((episode.steps, width)) for width in widths), np.zeros(2))  # type: ignore[call-arg]
+        # One block, because NumPy gets a large one in huge pages; page faults would cost as much as the loop.
+        parts = np.split(np.empty(episode.steps * sum(widths)), episode.steps * np.cumsum(widths[:-1]))
+        return cls(*(part.reshape(episode.steps, -1) for part in parts), np.zeros(2))  # type: ignore[call-arg]
 
     @property
     def step(self) -> int:
@@ -150,12 +152,6 @@ _TAKE, _ESTIMATE = function_type(VECTOR), function_type(VECTOR, VECTOR, VECTOR)
 KERNEL_TYPES = (MEASURE, ADVANCE, _SENSE, _ACT, _ACT, _TAKE, _ESTIMATE, _TAKE)
 
 
-@lru_cache(maxsize=256)
-def pointer(function: Any, kind: Any) -> Any:
-    """A kernel's compiled address. Numba would look it up at each call, which takes longer than a short run."""
-    return types.CompileResultWAP(function.get_compile_result(kind.signature))
-
-
 @cache
 def _compiled_loop() -> Any:
     # Kernels are passed as typed function pointers, so one cached loop serves every plant and controller.
@@ -201,7 +197,4 @@ def run_loop(episode: Episode, law: Law, observer: Filter, preview: int, record:
     )  # fmt: skip
     tables = (episode.reference, episode.noise, episode.actuator, episode.disturbances, episode.process_noise)
     loop: Any = _compiled_loop() if compiled else closed_loop
-    kernels = _kernels(episode, law, observer)
-    return int(
-        loop(*(map(pointer, kernels, KERNEL_TYPES) if compiled else kernels), vectors, tables, record.signals, preview)
-    )
+    return int(loop(*_kernels(episode, law, observer), vectors, tables, record.signals, preview))

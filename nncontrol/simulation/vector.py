@@ -18,7 +18,7 @@ from nncontrol.core.protocols import Kernel
 from nncontrol.plants.episode import Episode, add_to, row
 from nncontrol.plants.task import check_size
 from nncontrol.simulation.env import apply_action, read_sensors, unwrap
-from nncontrol.simulation.loop import ADVANCE, MEASURE, TABLE, VECTOR, copy_leading, pointer
+from nncontrol.simulation.loop import ADVANCE, MEASURE, TABLE, VECTOR, copy_leading
 
 TABLES = ("reference", "noise", "actuator", "disturbances", "process_noise")
 FLAGS = types.boolean[::1]
@@ -54,6 +54,12 @@ def _compiled_step() -> Any:
     arrays = (types.UniTuple(TABLE, 3), types.UniTuple(TABLE, 9), types.UniTuple(types.float64[:, :, ::1], 5))
     step: Any = kernel(allocates=False, nogil=True)(step_all)
     return step.compile(types.void(MEASURE, ADVANCE, *arrays, VECTOR, types.int64[::1], FLAGS, VECTOR))
+
+
+@cache
+def _pointer(function: Any, kind: Any) -> Any:
+    """A kernel's compiled address. Numba would look it up at each call, which takes longer than the step."""
+    return types.CompileResultWAP(function.get_compile_result(kind.signature))
 
 
 class ControlVectorEnv(VectorEnv[Any, Any, Any]):
@@ -165,7 +171,7 @@ class ControlVectorEnv(VectorEnv[Any, Any, Any]):
         plant, rewards = self.single.plant, np.empty(n)
         arguments = (self._fixed, rows, self._tables, self._scaling, self._clock, fresh, rewards)
         if self._compiled:
-            _compiled_step()(pointer(plant.measure, MEASURE), pointer(plant.advance, ADVANCE), *arguments)
+            _compiled_step()(_pointer(plant.measure, MEASURE), _pointer(plant.advance, ADVANCE), *arguments)
         else:
             step_all(plant.measure, plant.advance, *arguments)
 
