@@ -9,7 +9,7 @@ import numpy as np
 
 from nncontrol.controllers.grnn_mpc import layout as at
 from nncontrol.controllers.grnn_mpc.layout import lay_out, table, vector, zeros
-from nncontrol.controllers.grnn_mpc.network import new_activations, roll_out, shift, structure
+from nncontrol.controllers.grnn_mpc.network import new_activations, new_moments, roll_out, shift, structure
 from nncontrol.core.arrays import Array, as_floats, as_signal, pack, whole
 from nncontrol.core.errors import NNControlError
 from nncontrol.core.interface import Channels, Interface
@@ -32,10 +32,11 @@ def advance(params: Array, state: Array, u: Array, w: Array) -> None:
         for lag in range(taps):
             value = state[held + (lag - 1) * m + j] if lag else u[j]
             inputs[taps - 1 - lag, j] = (value - actuators[at.MIDDLE, j]) / actuators[at.HALF_SPAN, j]
+    terms = table(params, params, at.TERMS)
     roll_out(
-        params, table(params, params, at.TERMS), centres, table(params, params, at.INVERSE_WIDTHS),
-        table(params, params, at.WEIGHTS), new_activations(centres), z, inputs, table(params, params, at.ERRORS),
-        outputs, zeros(measured, z.size),
+        params, terms, centres, table(params, params, at.INVERSE_WIDTHS), table(params, params, at.WEIGHTS),
+        new_activations(centres), new_moments(terms), z, inputs, table(params, params, at.ERRORS), outputs,
+        zeros(measured, z.size),
     )  # fmt: skip
     for k in range(state.size - 1, held - 1, -1):
         state[k] = state[k - m] if k >= held + m else u[k - held]

@@ -71,7 +71,7 @@ def structure(interface: Interface, units: int) -> tuple[Array, dict[int, Array]
     return pack(outputs, measured, inputs, order, taps, units), tables
 
 
-@kernel(allocates=False, **INTERNAL)
+@kernel(inline="always")
 def shift(params: Array, z: Array, i: int, change: float) -> None:
     """Move measurement ``i``'s regressors on by one sample, in which it changed by ``change``."""
     order = int(params[ORDER])
@@ -100,7 +100,7 @@ def read_regressors(params: Array, record: Array, row: int, delay: int, z: Array
             z[measured * (order + 1) + j * taps + lag] = record[max(row - delay - lag, first), SIGNALS + measured + j]
 
 
-@kernel(allocates=False, **INTERNAL)
+@kernel(inline="always")
 def activate(centres: Array, inverse_widths: Array, z: Array, s: int, active: Array) -> None:
     """Bring row ``s`` of ``active`` up to date: the activations, their mean centre, and the z_s they are for."""
     units = centres.shape[1]
@@ -132,15 +132,33 @@ def write_features(
         if active[s, units + 1] != z[s]:
             activate(centres, inverse_widths, z, s, active)
         factor, own = 1.0 if t == CONSTANT else z[t], 1.0 if t == s else 0.0
-        at = z.size + term * units
+        own_features = features[z.size + term * units :]
         for j in range(units):
-            features[at + j] = active[s, j] * (factor - own * centres[s, j])
+            own_features[j] = active[s, j] * (factor - own * centres[s, j])
+
+
+@kernel(inline="always")
+def _sum_units(active: Array, weights: Array, centres: Array, moments: Array, i: int, term: int) -> None:
+    """Keep Σ h w, Σ h w c and Σ h w c², under the z_s that they are for. They hold while its activations do."""
+    level = first = second = 0.0
+    for j in range(centres.size):
+        share = active[j] * weights[j]
+        level += share
+        first += share * centres[j]
+        second += share * centres[j] ** 2
+    moments[0, i, term], moments[1, i, term] = active[-1], level
+    moments[2, i, term], moments[3, i, term] = first, second
+
+
+@kernel(**INTERNAL)
+def new_moments(terms: Array) -> Array:
+    return np.full((4, len(terms), terms.shape[1] // 2), np.nan)
 
 
 @kernel(allocates=False, fastmath=ANY_ORDER, **INTERNAL)
 def roll_out(
     params: Array, terms: Array, centres: Array, inverse_widths: Array, weights: Array, active: Array,
-    z: Array, inputs: Array, drift: Array, outputs: Array, slopes: Array,
+    moments: Array, z: Array, inputs: Array, drift: Array, outputs: Array, slopes: Array,
 ) -> None:  # fmt: skip
     """Run the model on from ``z``, which it changes, for as many rows as ``outputs`` has.
 
@@ -148,7 +166,8 @@ def roll_out(
     gets ∂Δy/∂z, with a row for each step and measurement.
     """
     measured, taps, units = int(params[MEASURED]), int(params[TAPS]), int(params[UNITS])
-    first_tap = measured * (int(params[ORDER]) + 1)
+    each = int(params[ORDER]) + 1
+    first_tap = measured * each
     for k in range(len(outputs)):
         near = NEAR if k > 2 else 0.0
         for j in range(inputs.shape[1]):
@@ -167,13 +186,10 @@ def roll_out(
                 if not abs(active[s, units + 1] - z[s]) * inverse_widths[s, 0] <= near:
                     activate(centres, inverse_widths, z, s, active)
                 factor, own = 1.0 if t == CONSTANT else z[t], 1.0 if t == s else 0.0
-                level = value = moment = 0.0
-                for j in range(units):
-                    share = active[s, j] * weights[i, at + j]
-                    part = share * (factor - own * centres[s, j])
-                    level += share
-                    value += part
-                    moment += part * centres[s, j]
+                if moments[0, i, term] != active[s, units + 1]:
+                    _sum_units(active[s], weights[i, at:], centres[s], moments, i, term)
+                level, first, second = moments[1, i, term], moments[2, i, term], moments[3, i, term]
+                value, moment = factor * level - own * first, factor * first - own * second
                 slope = (moment - value * active[s, units]) * inverse_widths[s, 0] ** 2
                 change += value + slope * (z[s] - active[s, units + 1])
                 slopes[row, s] += slope
@@ -181,7 +197,7 @@ def roll_out(
                     slopes[row, t] += level
             outputs[k, i] = change
         for i in range(measured):
-            now = z[i * first_tap // measured]
+            now = z[i * each]
             after = min(max(now + outputs[k, i], -FARTHEST), FARTHEST)
             shift(params, z, i, after - now)
             outputs[k, i] = after

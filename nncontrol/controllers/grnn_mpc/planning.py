@@ -7,7 +7,7 @@ from nncontrol.controllers.grnn_mpc.algebra import copy
 from nncontrol.controllers.grnn_mpc.fitting import filter_of
 from nncontrol.controllers.grnn_mpc.horizon import block_edges, choose_horizon, early_gain
 from nncontrol.controllers.grnn_mpc.layout import INTERNAL, table, vector, zeros
-from nncontrol.controllers.grnn_mpc.network import new_activations, read_regressors, roll_out, shift
+from nncontrol.controllers.grnn_mpc.network import new_activations, new_moments, read_regressors, roll_out, shift
 from nncontrol.controllers.grnn_mpc.noise import forecast, polynomial
 from nncontrol.controllers.grnn_mpc.objective import (
     GOAL_ROWS,
@@ -49,10 +49,10 @@ def aim(sensors: Array, reference: float, i: int) -> float:
 
 @kernel(**INTERNAL)
 def _predict(params: Array, state: Array, z: Array, inputs: Array, drift: Array, outputs: Array, slopes: Array) -> None:
-    centres = table(params, state, at.CENTRES)
+    terms, centres = table(params, params, at.TERMS), table(params, state, at.CENTRES)
     roll_out(
-        params, table(params, params, at.TERMS), centres, table(params, state, at.INVERSE_WIDTHS),
-        table(params, state, at.WEIGHTS), new_activations(centres), z, inputs, drift, outputs, slopes,
+        params, terms, centres, table(params, state, at.INVERSE_WIDTHS), table(params, state, at.WEIGHTS),
+        new_activations(centres), new_moments(terms), z, inputs, drift, outputs, slopes,
     )  # fmt: skip
 
 
