@@ -30,21 +30,27 @@ def gram(rows: Array, count: int) -> Array:
     return products
 
 
-@kernel(fastmath=ANY_ORDER, **INTERNAL)
+@kernel(allocates=False, fastmath=ANY_ORDER, **INTERNAL)
 def cholesky(matrix: Array, size: int) -> None:
     """Overwrite the leading lower triangle with its factor. A pivot lost in rounding is kept above zero."""
     for j in range(size):
-        least = 1e-13 * matrix[j, j] + 1e-100
-        inverse = 0.0
-        for i in range(j, size):
-            total = 0.0
+        total = 0.0
+        for k in range(j):
+            total += matrix[j, k] ** 2
+        matrix[j, j] = np.sqrt(max(matrix[j, j] - total, 1e-13 * matrix[j, j] + 1e-100))
+        inverse, pivot = 1 / matrix[j, j], matrix[j]
+        # Four rows share each pass, because starting a loop costs as much as running one this short.
+        for i in range(j + 1, size, 4):
+            last = size - 1
+            a, b, c, d = matrix[i], matrix[min(i + 1, last)], matrix[min(i + 2, last)], matrix[min(i + 3, last)]
+            sum_a = sum_b = sum_c = sum_d = 0.0
             for k in range(j):
-                total += matrix[i, k] * matrix[j, k]
-            if i == j:
-                matrix[j, j] = np.sqrt(max(matrix[j, j] - total, least))
-                inverse = 1 / matrix[j, j]
-            else:
-                matrix[i, j] = (matrix[i, j] - total) * inverse
+                sum_a += a[k] * pivot[k]
+                sum_b += b[k] * pivot[k]
+                sum_c += c[k] * pivot[k]
+                sum_d += d[k] * pivot[k]
+            left = a[j] - sum_a, b[j] - sum_b, c[j] - sum_c, d[j] - sum_d
+            a[j], b[j], c[j], d[j] = left[0] * inverse, left[1] * inverse, left[2] * inverse, left[3] * inverse
 
 
 @kernel(fastmath=ANY_ORDER, **INTERNAL)
@@ -58,7 +64,7 @@ def back_substitute(factor: Array, size: int, solution: Array) -> None:
             solution[k] -= factor[i, k] * value
 
 
-@kernel(fastmath=ANY_ORDER, **INTERNAL)
+@kernel(allocates=False, fastmath=ANY_ORDER, **INTERNAL)
 def invert_triangle(factor: Array, inverse: Array) -> None:
     """Write L⁻¹ for as many rows of the lower triangle L as ``inverse`` has."""
     size = len(inverse)
@@ -66,10 +72,16 @@ def invert_triangle(factor: Array, inverse: Array) -> None:
         for j in range(size):
             inverse[i, j] = 0.0
         scale = 1 / factor[i, i]
-        for k in range(i):
+        target, whole = inverse[i], i // 4 * 4
+        for k in range(0, whole, 4):
+            a, b, c, d = inverse[k], inverse[k + 1], inverse[k + 2], inverse[k + 3]
+            shares = factor[i, k], factor[i, k + 1], factor[i, k + 2], factor[i, k + 3]
+            for j in range(k + 4):
+                target[j] -= scale * (shares[0] * a[j] + shares[1] * b[j] + shares[2] * c[j] + shares[3] * d[j])
+        for k in range(whole, i):
             share = factor[i, k] * scale
             for j in range(k + 1):
-                inverse[i, j] -= share * inverse[k, j]
+                target[j] -= share * inverse[k, j]
         inverse[i, i] = scale
 
 

@@ -77,7 +77,8 @@ def _skip_dead_time(params: Array, state: Array, slopes: Array) -> tuple[Array, 
             inputs[k, j] = record[max(row - past + 1 + k, first), at.SIGNALS + measured + j]
         for k in range(len(plan)):
             inputs[past + k, j] = plan[k, j]
-    _predict(params, state, z, inputs, drift, zeros(delay, measured), slopes)
+    if delay:
+        _predict(params, state, z, inputs, drift, zeros(delay, measured), slopes)
     _predict(params, state, z.copy(), inputs[delay:], drift[delay:], zeros(len(plan), measured), slopes)
     return z, inputs[delay:], drift[delay:]
 
