@@ -12,7 +12,7 @@ import control as ct
 import gymnasium as gym
 import numpy as np
 from mpc_baseline import best_pid_score, random_steps, score
-from mpc_plants import BUILT_IN, DEVELOPMENT, HELD_BACK
+from mpc_plants import BUILT_IN, DEVELOPMENT, FRESH, HELD_BACK
 
 import nncontrol as nc
 from nncontrol.core.files import write_atomically
@@ -144,6 +144,7 @@ PARTS = {
     "built-in": lambda options: scores(BUILT_IN, options),
     "development": lambda options: scores(DEVELOPMENT, options),
     "held-back": lambda options: scores(HELD_BACK, options),
+    "fresh": lambda options: scores(FRESH, options),
     "papers": papers,
     "divergence": divergence,
     "endurance": endurance,

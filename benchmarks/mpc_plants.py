@@ -1,7 +1,7 @@
 """Plants for grnn_mpc.py, compiled so that a PID can be optimised on each in a second or so.
 
 The controller's defaults were chosen on DEVELOPMENT. HELD_BACK is for measuring them; of those plants, only
-the ship has led to a change.
+the ship has led to a change. FRESH was written after the last change, and measured once.
 """
 
 from dataclasses import dataclass
@@ -23,8 +23,9 @@ EQUATIONS = (
     TANK, VAN_DER_POL, UPRIGHT, DEAD_ZONE, HAMMERSTEIN, WIENER, BILINEAR, VALVE_DELAY, DRAG, SERVO,
     DUFFING, TWO_TANKS, PH, EXCHANGER, LEVITATION, BIOREACTOR, VAN_DE_VUSSE, RATIONAL, SHIP, SOFT_ACTUATOR,
     EXPONENTIAL_MAP, CONE,
-) = range(22)  # fmt: skip
-MAPS = (HAMMERSTEIN, BILINEAR, RATIONAL, EXPONENTIAL_MAP)
+    SPHERE, FAN, OVEN, SOFT_SPRING, BOOST, ROOT_VALVE, LOGISTIC, PRODUCT, SINE_GAIN, SATURATING,
+) = range(32)  # fmt: skip
+MAPS = (HAMMERSTEIN, BILINEAR, RATIONAL, EXPONENTIAL_MAP, LOGISTIC, PRODUCT, SINE_GAIN, SATURATING)
 
 
 @nc.kernel
@@ -73,6 +74,26 @@ def equations(params, state, inputs, w, out):
         new = v, 4 * (2 * tanh(u) - x) - 2 * v
     elif kind == EXPONENTIAL_MAP:
         new = (0.8 - 0.5 * exp(-x * x)) * x + (1 + 0.3 * cos(x)) * u + 0.3 * v, u
+    elif kind == SPHERE:
+        new = (u - 0.4 * sqrt(max(x, 0.0))) / (0.2 + max(x * (2 - x), 0.0)), 0.0
+    elif kind == FAN:
+        new = v * abs(v) - x, 3 * (u - v)
+    elif kind == OVEN:
+        new = v - 0.2 * x - 0.3 * x**4, u * u - v
+    elif kind == SOFT_SPRING:
+        new = v, u - 3 * tanh(x) - 0.6 * v * (1 + abs(v))
+    elif kind == BOOST:
+        new = (1 - u) * v - 0.5 * x, 1 - (1 - u) * x - 0.1 * v
+    elif kind == ROOT_VALVE:
+        new = u * sqrt(max(2 - x, 0.0)) - 0.5 * x, 0.0
+    elif kind == LOGISTIC:
+        new = 0.9 * x * (1 - 0.2 * tanh(x)) - 0.2 * v + u + 0.2 * u**3, x
+    elif kind == PRODUCT:
+        new = (x * v * (x + 1)) / (2 + x * x + v * v) + 0.8 * u, x
+    elif kind == SINE_GAIN:
+        new = 0.6 * x - 0.1 * v + (1.2 + 0.5 * sin(x)) * u, x
+    elif kind == SATURATING:
+        new = 1.3 * x - 0.5 * v + 0.4 * u / sqrt(1 + u * u), x
     else:
         new = (u - 0.6 * sqrt(max(x, 0.0))) / (0.3 + 0.5 * x * x), 0.0
     out[0], out[1] = new
@@ -194,4 +215,16 @@ HELD_BACK = {
     "flexible shaft": linear(9 / (s + 0.5) / (s * s + 0.3 * s + 9), 0.1),
     "boiler drum": linear(-(1 - s) / s / (2 * s + 1), 0.2, u=1),
     "mixed pair": linear([[2 / (3 * s + 1), 1 / (s + 1) ** 2], [-1 / (2 * s + 1), 1.5 / (s + 1)]], 0.2, 3, 3),
+}
+FRESH = {
+    "spherical tank": nonlinear(SPHERE, 0.2, (0, 1.2), (0, 2), (0.3, 1.6), x0=(1, 0), rest=0.4),
+    "fan": nonlinear(FAN, 0.15, (0, 2), (0, 3), (0.4, 2.4), delay=2),
+    "oven": nonlinear(OVEN, 0.2, (0, 1.6), (0, 1.6), (0.4, 1.3), delay=5),
+    "soft spring": nonlinear(SOFT_SPRING, 0.1, 8, 2, 1.4),
+    "boost converter": nonlinear(BOOST, 0.3, (0, 0.7), (0.5, 2.5), (1.1, 1.8), x0=(0.95, 0.48)),
+    "pressure valve": nonlinear(ROOT_VALVE, 0.2, (0, 2), (0, 2), (0.3, 1.5), delay=1),
+    "skewed map": nonlinear(LOGISTIC, 1, 1.5, 3, 2),
+    "product map": nonlinear(PRODUCT, 1, 3, 3, 1.5),
+    "wavy gain": nonlinear(SINE_GAIN, 1, 2.5, 3, 2, delay=1),
+    "saturating map": nonlinear(SATURATING, 1, 3, 2, 1.3),
 }
