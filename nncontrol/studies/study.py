@@ -115,7 +115,7 @@ class Study:
             finished, runs = cells[np.isfinite(cells.rmse)], cells.runs.sum()
             rows.append({
                 "controller": name,
-                "relative_rmse": np.exp(finished.log_ratio.mean()),
+                "relative_rmse": np.round(np.exp(finished.log_ratio.mean()), 9),  # so that ties keep their order
                 "cases_finished": len(finished),
                 "cases": len(cells),
                 "runs": runs,

@@ -161,7 +161,7 @@ from nncontrol.networks.grnn.kernels import predict_packed
 predict_packed.compile((numba.float64[::1],) * 3)
 assert "sklearn" not in sys.modules and not predict_packed.stats.cache_misses
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    subprocess.run([sys.executable, "-P", "-c", script], check=True)
 
 
 @both
