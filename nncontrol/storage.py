@@ -39,7 +39,7 @@ def save(thing: Any, path: PathLike) -> None:
 
 
 def load(path: PathLike) -> Any:
-    """Read what :func:`save` wrote, with this release or an earlier one."""
+    """Read what ``save`` wrote, with this release or an earlier one."""
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > LARGEST_CONTENT:

@@ -93,7 +93,7 @@ class AdaptiveLaw(Controller):
     units
         Gaussian units across each output's range.
     outer_gain
-        Makes a cascade, as in :class:`PID`. The law then controls the measured rates.
+        Makes a cascade, as in ``PID``. The law then controls the measured rates.
     weights
         What was learned so far, as (loops, units).
     """

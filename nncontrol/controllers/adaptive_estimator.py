@@ -38,7 +38,7 @@ class AdaptiveEstimator(AdaptiveLaw):
     """Learns f in y(k+1) = f(y(k)) + b u(k), and cancels it: u = (r(k+1) − λ e(k) − f̂(y(k))) / b.
 
     f̂ is the rough ``pole`` times y, plus the network. λ is 0 unless the plant has ``lag``. The settings are
-    those of :class:`~nncontrol.controllers.adaptive.AdaptiveLaw`.
+    those of ``AdaptiveLaw``.
     """
 
     @property

@@ -34,7 +34,7 @@ class AdaptiveGRNN(AdaptiveLaw):
     """Learns the input itself: u = W·H(r(k+1)), trained towards u_applied + e(k+1) / b.
 
     A plant with a ``pole`` gets proportional feedback beside the network. The settings are those of
-    :class:`~nncontrol.controllers.adaptive.AdaptiveLaw`.
+    ``AdaptiveLaw``.
     """
 
     @property

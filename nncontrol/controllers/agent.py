@@ -51,7 +51,7 @@ class Agent(Controller):
         The ``VecNormalize`` that it was trained under; its statistics are copied and frozen. A model that still
         has its training env supplies that by itself. One loaded from a file does not.
     base, authority
-        For an agent trained in :class:`ResidualAction`: the same as there.
+        For an agent trained in ``ResidualAction``: the same as there.
     memory
         The env's ``memory`` in training. By default it follows from the agent's observation space, or the env.
     """

@@ -93,7 +93,7 @@ class Custom(Controller):
 
 
 def as_controller(candidate: Any, interface: Interface | None = None, memory: int | None = None) -> Controller:
-    """Whatever a user passes as a controller, as a :class:`Controller`. ``memory`` is the env's, for an agent."""
+    """Whatever a user passes as a controller, as a ``Controller``. ``memory`` is the env's, for an agent."""
     from nncontrol.controllers.agent import Agent
 
     if inspect.ismethod(candidate) and hasattr(candidate.__self__, "get_env") and candidate.__name__ == "predict":

@@ -15,7 +15,7 @@ def observation_size(interface: Interface, memory: int) -> int:
 
 
 def observation_memory(interface: Interface, size: int) -> int:
-    """The inverse of :func:`observation_size`, rounded down."""
+    """The inverse of ``observation_size``, rounded down."""
     return (size - 3 * len(interface.outputs)) // (len(interface.measurements) + len(interface.inputs))
 
 

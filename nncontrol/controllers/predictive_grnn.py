@@ -84,12 +84,12 @@ def replay(params: Array, state: Array, reference: Array, measurement: Array, ap
 
 @dataclass(frozen=True, eq=False)
 class PredictiveGRNN(Controller):
-    """u = GRNN(features). :func:`teach_grnn` builds one.
+    """u = GRNN(features). ``teach_grnn`` builds one.
 
     Parameters
     ----------
     network
-        A fitted :class:`GRNN` from the features to the input.
+        A fitted ``GRNN`` from the features to the input.
     features
         - ``"errors"``: e, Δe and Σe, filtered, weighted and limited as in the PID ``conditioning``;
         - ``"static"``: the measurement and the reference;

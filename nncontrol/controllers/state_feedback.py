@@ -62,7 +62,7 @@ def update(params: Array, state: Array, r: Array, y: Array, x: Array, u: Array) 
 class StateFeedback(Controller):
     """u = offset + G r − K x̂ + I, with I(k+1) = I(k) + Ki (r − z), where z is what tracks the reference.
 
-    :func:`design_lqr` makes one. It needs an observer of the same ``state_names``.
+    ``design_lqr`` makes one. It needs an observer of the same ``state_names``.
 
     Parameters
     ----------

@@ -74,7 +74,7 @@ def find_steps(reference: Array, first_output: float) -> list[tuple[int, int, fl
 
 
 def score(reference: Array, output: Array, u: Array, saturated: Any, dt: float, band: float) -> dict[str, float]:
-    """Every metric in :data:`METRICS`; see :meth:`nncontrol.Run.metrics`."""
+    """Every metric in ``METRICS``; see ``nncontrol.Run.metrics``."""
     error = reference - output
     absolute = np.abs(error).sum(axis=1)
     steps = [

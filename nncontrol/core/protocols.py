@@ -2,7 +2,7 @@
 
 A kernel takes ``params``, which never change, and ``state``, which is all that does. Reading kernels
 (``measure``, ``estimate``, ``act``) write their result into their last arguments and leave ``state`` alone.
-Kernels decorated with :func:`nncontrol.core.jit.kernel` run in the compiled loop, others in the Python loop.
+Kernels decorated with ``nncontrol.core.jit.kernel`` run in the compiled loop, others in the Python loop.
 """
 
 import dataclasses

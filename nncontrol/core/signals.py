@@ -96,7 +96,7 @@ class Chirp(Signal):
 
 
 def sample(signal: Any, time: Array, names: tuple[str, ...], what: str, kind: str = "outputs") -> Array:
-    """A constant, array, function of time or :class:`Signal` as one row for each time.
+    """A constant, array, function of time or ``Signal`` as one row for each time.
 
     A flat array with one value for each name is a constant. An array shorter than ``time`` holds its last row.
     """

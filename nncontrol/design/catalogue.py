@@ -92,7 +92,7 @@ DEFAULT_CONTROLLERS = ("pid", "predictive-grnn", "adaptive-estimator", "adaptive
 def make_controller(name: str, env: Any, gain_sign: Any = None, **options: Any) -> Controller:
     """The named controller, designed for ``env``.
 
-    ``options`` go to :func:`tune_pid` (or to :class:`PID` if gains are among them), to :func:`teach_grnn`, or
+    ``options`` go to ``tune_pid`` (or to ``PID`` if gains are among them), to ``teach_grnn``, or
     to the controller's class. ``gain_sign`` is +1 if more input raises the output and −1 if it lowers it, or one
     of those for each output. The learning controllers use it; the others find it from the model.
     """

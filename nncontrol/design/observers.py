@@ -51,7 +51,7 @@ def make_observer(
     sensors
         The names of the measurements to use. By default all.
     **options
-        Settings of :class:`KalmanObserver`, such as ``initial_state``, which is by default the plant's.
+        Settings of ``KalmanObserver``, such as ``initial_state``, which is by default the plant's.
         ``"bsrnn"`` also takes ``correction``, and the ``controller``, ``samples`` and ``seed`` of its runs.
     """
     if name not in OBSERVERS:

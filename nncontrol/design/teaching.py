@@ -42,12 +42,12 @@ def teach_grnn(
     Parameters
     ----------
     features
-        See :class:`PredictiveGRNN`. By default ``"errors"`` for a PID; for another teacher, whichever of
+        See ``PredictiveGRNN``. By default ``"errors"`` for a PID; for another teacher, whichever of
         ``"static"`` and ``"history"`` follows it more closely on a run that was not taught.
     samples
         How many of the teacher's steps the network keeps. They are chosen to lie far apart.
     local_linear, sigma
-        As in :class:`GRNN`.
+        As in ``GRNN``.
     runs
         Learn from these runs of the teacher instead.
     """

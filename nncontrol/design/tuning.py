@@ -50,7 +50,7 @@ def tune_pid(
         degrees (60 if only the crossover is given). They hold at the middle operating point.
     peak_sensitivity
         The bound on 1 / |1 + L|. A plant that cannot meet it, as many unstable ones cannot, gets nearly the
-        lowest peak that it allows; :func:`analyse_pid` shows what was reached.
+        lowest peak that it allows; ``analyse_pid`` shows what was reached.
 
     Raises
     ------

@@ -13,7 +13,7 @@ def prbs(steps: int, amplitude: Any = 1.0, *, hold: int = 1, seed: int = 0) -> A
     """A maximum-length binary sequence that switches at most every ``hold`` samples.
 
     It has power up to about 0.44 / (``hold`` · dt) Hz. Two levels cannot show a nonlinearity of the input:
-    use :func:`multisine` for that. Give one ``amplitude`` for each channel; the channels are uncorrelated.
+    use ``multisine`` for that. Give one ``amplitude`` for each channel; the channels are uncorrelated.
 
     >>> np.unique(prbs(100, 2.0, hold=5))
     array([-2.,  2.])

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class IdentifiedModel:
-    """What :func:`nncontrol.identify` returns. Its methods work in the data's units.
+    """What ``nncontrol.identify`` returns. Its methods work in the data's units.
 
     Attributes
     ----------
@@ -107,7 +107,7 @@ class IdentifiedModel:
         return self._physical(prediction.predict(self.predictor, self.simulator, u, y, whole(horizon, "horizon")))
 
     def to_plant(self, **options: Any) -> "ModelPlant":
-        """The simulator as a plant, at rest. ``options`` are those of :func:`nncontrol.make_env`."""
+        """The simulator as a plant, at rest. ``options`` are those of ``nncontrol.make_env``."""
         from nncontrol.identification.plant import model_plant
 
         return model_plant(self, **options)

@@ -26,7 +26,7 @@ _CALM = np.empty(0)
 
 @dataclass(frozen=True, eq=False)
 class ModelPlant(Plant):
-    """The simulator of an :class:`IdentifiedModel`. The dead time that all inputs share is its ``delay``."""
+    """The simulator of an ``IdentifiedModel``. The dead time that all inputs share is its ``delay``."""
 
     model: IdentifiedModel
     terminals: Interface
@@ -173,7 +173,7 @@ def model_plant(
     model: IdentifiedModel, input_range: Any = None, output_range: Any = None, dt: float | None = None,
     x0: Any = None, u0: Any = None, delay: float = 0.0, bound: float | None = None,
 ) -> ModelPlant:  # fmt: skip
-    """See :func:`nncontrol.make_env`. By default the plant rests near the data's mean output."""
+    """See ``nncontrol.make_env``. By default the plant rests near the data's mean output."""
     if dt is not None and not np.isclose(dt, model.dt, rtol=1e-6, atol=0):
         raise NNControlError(f"dt is {dt:g} but the model's sample time is {model.dt:g}; leave dt out")
     added = round(positive(delay, "delay", or_zero=True) / model.dt, 6)

@@ -15,10 +15,10 @@ from nncontrol.observers.spline_model import pack_model, spline_filter
 
 @dataclass(frozen=True, eq=False)
 class BSRNNObserver(KalmanObserver):
-    """An extended Kalman filter on a fitted :class:`BSRNN`, linearised by its splines' derivatives.
+    """An extended Kalman filter on a fitted ``BSRNN``, linearised by its splines' derivatives.
 
     The noise levels are by default those that the model's residuals imply, and the first estimate is the mean
-    and covariance of its training states. The other keywords are those of :class:`KalmanObserver`.
+    and covariance of its training states. The other keywords are those of ``KalmanObserver``.
 
     Parameters
     ----------

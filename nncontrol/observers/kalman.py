@@ -23,7 +23,7 @@ class KalmanFilter(KalmanObserver):
     """The steady-state Kalman filter of ``control.dlqe``, for a linear model around an equilibrium.
 
     It starts from the steady covariance, so its gain is constant until a measurement goes missing or unless
-    ``initial_std`` is given. The other keywords are those of :class:`KalmanObserver`.
+    ``initial_std`` is given. The other keywords are those of ``KalmanObserver``.
 
     Parameters
     ----------

@@ -26,7 +26,7 @@ class ExtendedKalmanFilter(KalmanObserver):
     """An extended Kalman filter on ``plant`` (``env.unwrapped.plant``), linearised by central differences.
 
     It starts by default from the plant's initial state, as uncertain as one step's process noise. The other
-    keywords are those of :class:`KalmanObserver`. It holds the plant's code, so ``nc.save`` cannot store it.
+    keywords are those of ``KalmanObserver``. It holds the plant's code, so ``nc.save`` cannot store it.
 
     Parameters
     ----------

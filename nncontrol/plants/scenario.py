@@ -44,7 +44,7 @@ class Scenario:
     random_steps
         Replaces the reference by this many random levels across its range.
     plant_disturbances
-        Values for the plant's own ``disturbance_names``: each like ``disturbance``, or a :class:`Gust`.
+        Values for the plant's own ``disturbance_names``: each like ``disturbance``, or a ``Gust``.
     parameters
         Plant parameters for the run, which the controller was not designed for: each a number, or
         ``(low, high)`` for a uniform draw.
@@ -132,7 +132,7 @@ def scenario_name(scenario: "str | Scenario") -> str:
 
 
 def get_scenario(scenario: "str | Scenario", plant: Plant) -> Scenario:
-    """A built-in scenario by name, sized for ``plant``. A :class:`Scenario` is returned as it is."""
+    """A built-in scenario by name, sized for ``plant``. A ``Scenario`` is returned as it is."""
     if isinstance(scenario, Scenario):
         return scenario
     if not isinstance(scenario, str):

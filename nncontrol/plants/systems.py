@@ -170,7 +170,7 @@ def wrap_system(
     system: Any, input_range: Any, output_range: Any, dt: float | None, x0: Any, u0: Any, delay: float,
     bound: float | None,
 ) -> SystemPlant:  # fmt: skip
-    """The plant for a python-control system; see :func:`nncontrol.make_env`."""
+    """The plant for a python-control system; see ``nncontrol.make_env``."""
     if not isinstance(system, ct.TransferFunction | ct.NonlinearIOSystem):
         raise NNControlError(
             f"a {type(system).__name__} is not a plant; give a python-control system (tf, ss, nlsys) or a fitted model"

@@ -28,7 +28,7 @@ def check_size(steps: int, values_per_step: int) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """A reference and a run length. Build one with :meth:`of`."""
+    """A reference and a run length. Build one with ``of``."""
 
     interface: Interface
     reference: Any
@@ -36,7 +36,7 @@ class Task:
 
     @classmethod
     def of(cls, interface: Interface, reference: Any, steps: int | None, default_steps: int = DEFAULT_STEPS) -> "Task":
-        """``reference`` is a constant, a :class:`Signal`, a function of time or an array with a row a step."""
+        """``reference`` is a constant, a ``Signal``, a function of time or an array with a row a step."""
         outputs = interface.outputs
         tabulated = not (isinstance(reference, Signal) or callable(reference) or is_constant(reference, len(outputs)))
         if tabulated and steps is not None and steps != len(reference):

@@ -105,7 +105,7 @@ class ControlEnv(gym.Env[Any, Any]):
         return self.plant.interface
 
     def limits_and_bounds(self) -> tuple[Array, Array]:
-        """The tables of those names that :func:`apply_action` and :func:`read_sensors` take."""
+        """The tables of those names that ``apply_action`` and ``read_sensors`` take."""
         interface = self.interface
         limits = np.array([interface.inputs.low, interface.inputs.high, interface.rest_input])
         return limits, np.array([*self.plant.bounds(), interface.outputs.half_span])
@@ -203,7 +203,7 @@ def default_memory(plant: Plant) -> int:
 
 
 def unwrap(env: Any) -> ControlEnv:
-    """The :class:`ControlEnv` inside ``env``."""
+    """The ``ControlEnv`` inside ``env``."""
     inner = getattr(env, "unwrapped", env)
     if not isinstance(inner, ControlEnv):
         raise NNControlError(
@@ -247,7 +247,7 @@ def make_env(
     memory: int | None = None,
     render_mode: str | None = None,
 ) -> ControlEnv:
-    """Make any python-control system, fitted model or :class:`Plant` into an env.
+    """Make any python-control system, fitted model or ``Plant`` into an env.
 
     Parameters
     ----------
@@ -257,7 +257,7 @@ def make_env(
         ``(low, high)``, each a number or one number a channel. Inputs are clipped to theirs. A fitted model
         takes them from its data unless they are given.
     reference
-        A constant, a signal such as :class:`Steps`, a function of time, or an array with one row a step,
+        A constant, a signal such as ``Steps``, a function of time, or an array with one row a step,
         which sets the run's length. By default, four steps across the middle half of the output range.
     dt
         The sample time in seconds. A discrete system has its own, and a linear one gets one from its poles.
@@ -269,8 +269,12 @@ def make_env(
         Dead time at the input, in seconds. For a continuous system it may end within a sample.
     bound
         The run has diverged once an output's size passes this. By default, 100 times the output range.
-    scenario, memory, render_mode
-        See :class:`ControlEnv`.
+    scenario
+        A name or a ``Scenario``: the noise, disturbances and faults of each episode.
+    memory
+        How many past samples the observation holds.
+    render_mode
+        ``"rgb_array"`` or ``"human"``.
     """
     given = {
         "input_range": input_range,

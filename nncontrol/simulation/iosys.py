@@ -22,13 +22,9 @@ from nncontrol.simulation.env import unwrap
 def to_iosys(thing: Any, env: Any = None) -> ct.NonlinearIOSystem:
     """A discrete python-control system with named signals. Its ``x0`` attribute is the state to start from.
 
-    ===================  =========================================  ==================================
-    ``thing``            Inputs                                     Outputs
-    ===================  =========================================  ==================================
-    env, plant or model  the plant's inputs, not clipped            its measurements
-    controller           ``y_ref``, ``y_ref+1``, …, measurements    the plant's inputs, clipped
-    observer             measurements, then the plant's inputs      ``x_hat``, one for each state
-    ===================  =========================================  ==================================
+    - An env, plant or model maps the plant's inputs, not clipped, to its measurements.
+    - A controller maps ``y_ref``, ``y_ref+1``, … and the measurements to the plant's inputs, clipped.
+    - An observer maps the measurements and the plant's inputs to ``x_hat``, one for each state.
 
     The names match, so ``control.interconnect`` joins them by itself. Give ``env`` for a controller or
     observer that was not built for a plant.

@@ -30,13 +30,13 @@ def simulate(
     Parameters
     ----------
     env
-        From ``gymnasium.make`` or :func:`make_env`. The run uses its plant and task, not any wrappers.
+        From ``gymnasium.make`` or ``make_env``. The run uses its plant and task, not any wrappers.
     controller
         One of ours, a function or class of your own, a python-control system, or an agent.
     seed
         Sets all noise. It is the same for every controller, and the same as after ``env.reset(seed=seed)``.
     scenario
-        A name or a :class:`Scenario`. By default the env's own, which is ``"nominal"`` unless you set one.
+        A name or a ``Scenario``. By default the env's own, which is ``"nominal"`` unless you set one.
     engine
         ``"compiled"``, ``"python"`` or ``"control"`` (python-control's ``interconnect``). All give the same
         run; ``"auto"`` takes the compiled loop wherever it can.

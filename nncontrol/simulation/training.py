@@ -21,7 +21,7 @@ def as_agent(controller: Any, env: Any) -> Policy:
 class ResidualAction(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
     """Adds the agent's action, times ``authority``, to a controller's. An untrained agent is then already safe.
 
-    To put the trained agent into ``simulate`` or ``compare``, use :meth:`controller`.
+    To put the trained agent into ``simulate`` or ``compare``, use ``controller``.
     """
 
     def __init__(self, env: Any, base: Any, authority: float = 0.25) -> None:

@@ -53,13 +53,13 @@ def compare(
         One env, or a list or dict of them.
     controllers
         A dict from labels to controllers, or a list. A name such as ``"pid"`` is made anew for each plant; see
-        also :func:`sweep`. The first is the baseline for paired differences.
+        also ``sweep``. The first is the baseline for paired differences.
     scenarios
-        Names or :class:`Scenario` objects, in a list or in a dict with labels. By default each env's own.
+        Names or ``Scenario`` objects, in a list or in a dict with labels. By default each env's own.
     seeds
         How many, counted from 0, or the seeds themselves.
     observer
-        An observer, or a name for :func:`make_observer`, which then makes one for each plant and scenario.
+        An observer, or a name for ``make_observer``, which then makes one for each plant and scenario.
         Without one, ``"lqr"`` alone gets a Kalman filter.
     n_jobs
         Worker processes; −1 is one a core. By default all cores, unless the study is over in seconds.

@@ -28,7 +28,7 @@ class Recipe:
 
 
 def sweep(name: str, **choices: Iterable[Any]) -> dict[str, Recipe]:
-    """A controller for each combination of settings, ready for :func:`compare`.
+    """A controller for each combination of settings, ready for ``compare``.
 
     >>> list(sweep("adaptive-grnn", rate=[0.5, 1]))
     ['adaptive-grnn rate=0.5', 'adaptive-grnn rate=1']

@@ -32,7 +32,7 @@ def interval(values: Any) -> float:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Study:
-    """What :func:`compare` returns.
+    """What ``compare`` returns.
 
     Attributes
     ----------

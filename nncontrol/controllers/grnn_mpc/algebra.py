@@ -18,7 +18,7 @@ def copy(source: Array, target: Array) -> None:
 
 @kernel(**INTERNAL)
 def in_fours(count: int) -> int:
-    """``count`` rounded up to what :func:`add_products` takes."""
+    """``count`` rounded up to what ``add_products`` takes."""
     return (count + 3) // 4 * 4
 
 

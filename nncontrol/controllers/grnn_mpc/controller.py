@@ -58,7 +58,7 @@ class GRNNMPC(Controller):
     units
         Gaussian units in each GRNN. With 0 the model is linear.
     model
-        The :class:`LearnedModel`, once a run has seen the inputs' effect.
+        The ``LearnedModel``, once a run has seen the inputs' effect.
     record
         The samples that it learns from, in physical units. Each row holds the samples since the plant was at
         rest, the row's weight, the measurements, and the inputs that came just before them.

@@ -48,7 +48,7 @@ def advance(params: Array, state: Array, u: Array, w: Array) -> None:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LearnedModel:
-    """The model that :class:`GRNNMPC` plans with. It is good where the run went, and a guess elsewhere.
+    """The model that ``GRNNMPC`` plans with. It is good where the run went, and a guess elsewhere.
 
     Its methods work in physical units. Where rates are measured, they follow the outputs in ``y``.
 
@@ -65,7 +65,7 @@ class LearnedModel:
     offset
         The constant in each measurement's step, which includes any disturbance at the end of the run.
     start
-        The measurements that :meth:`to_plant` starts from.
+        The measurements that ``to_plant`` starts from.
     """
 
     interface: Interface
@@ -145,7 +145,7 @@ class LearnedModel:
         return predicted
 
     def to_plant(self, input_range: Any = None, output_range: Any = None, u0: Any = None, **others: Any) -> Plant:
-        """The model as a plant, for :func:`nncontrol.make_env` and :func:`nncontrol.to_iosys`."""
+        """The model as a plant, for ``nncontrol.make_env`` and ``nncontrol.to_iosys``."""
         if others:
             raise NNControlError(f"a learned model has its own {', '.join(others)}; leave that out")
         own = self.interface
@@ -163,7 +163,7 @@ class LearnedModel:
 
 @dataclass(frozen=True, eq=False)
 class LearnedPlant(Plant):
-    """A :class:`LearnedModel` in the loop."""
+    """A ``LearnedModel`` in the loop."""
 
     model: LearnedModel
     terminals: Interface

@@ -38,7 +38,7 @@ def open_table(path: PathLike) -> Table:
 
 
 def read_table(path: PathLike, columns: Sequence[Column] | None = None) -> pd.DataFrame:
-    """Read a table of numbers from any file that :func:`read_log` reads.
+    """Read a table of numbers from any file that ``read_log`` reads.
 
     Parameters
     ----------

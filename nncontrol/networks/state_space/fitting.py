@@ -19,7 +19,7 @@ class Fit:
     Attributes
     ----------
     recordings
-        From :func:`delayed`, with outputs of about unit size.
+        From ``delayed``, with outputs of about unit size.
     starts : array, (recordings, states)
     """
 
