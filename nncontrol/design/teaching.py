@@ -18,7 +18,7 @@ from nncontrol.plants.episode import Episode, draw_episode
 from nncontrol.plants.scenario import Scenario
 from nncontrol.plants.task import Task
 from nncontrol.simulation.env import ControlEnv, unwrap
-from nncontrol.simulation.simulate import run_episode
+from nncontrol.simulation.simulate import check_fit, run_episode
 
 LONGEST_LESSON = 3000
 
@@ -55,6 +55,7 @@ def teach_grnn(
     teacher = tune_pid(env) if teacher is None else as_controller(teacher, env.interface, env.memory)
     rng = np.random.default_rng([whole(seed, "seed", 0), 1])  # apart from the streams of simulate's seeds
     if runs is None:
+        check_fit(env.plant, Scenario(), teacher, None, "auto")
         runs = [run_episode(episode, teacher) for episode in _lessons(env, teacher.preview, rng)]
     conditioning = teacher if isinstance(teacher, PID) else None
 

@@ -139,3 +139,10 @@ def test_stray_dynamics_of_an_identified_integrator_do_not_flip_the_gain():
     law = nc.make_controller("adaptive-estimator", env)
     assert law.gain == pytest.approx(0.1, rel=0.1)
     assert rmse(env, law) < 0.01
+
+
+def test_a_teacher_that_does_not_fit_the_plant_is_refused():
+    with pytest.raises(nc.NNControlError, match="sample time"):
+        nc.teach_grnn(make("ARMA"), controller("pid", "Sine"))
+    with pytest.raises(nc.NNControlError, match="feeds back 2 states"):
+        nc.teach_grnn(make("ARMA"), nc.make_controller("lqr", make("ARMA")))
