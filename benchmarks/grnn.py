@@ -18,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import pyGRNN
+from printing import header, row
 from sklearn.model_selection import GridSearchCV
 from statsmodels.nonparametric.kernel_regression import KernelReg
 
@@ -37,16 +38,6 @@ def sample(rows, seed=0):
 
 def best(work, repeat=5, number=1):
     return min(timeit.repeat(work, repeat=repeat, number=number)) / number
-
-
-def row(*cells):
-    print("| " + " | ".join(f"{c:.3g}" if isinstance(c, float) else str(c) for c in cells) + " |", flush=True)
-
-
-def header(*names):
-    print()
-    row(*names)
-    row(*["---"] * len(names))
 
 
 def chunked_numpy(X, y, queries, threads=1, chunk=64):

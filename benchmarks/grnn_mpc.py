@@ -13,22 +13,13 @@ import gymnasium as gym
 import numpy as np
 from mpc_baseline import best_pid_score, random_steps, score
 from mpc_plants import BUILT_IN, DEVELOPMENT, FRESH, HELD_BACK
+from printing import header, row
 
 import nncontrol as nc
 from nncontrol.core.files import write_atomically
 from nncontrol.plants.scenario import SCENARIOS
 
 NEGATIVE = {"negative gain": -1, "column": [1, -1], "bioreactor": -1, "boiler drum": -1}
-
-
-def row(*cells):
-    print("|", " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
-
-
-def header(*cells):
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))
 
 
 def mpc(env, name=None, **options):

@@ -14,6 +14,7 @@ from pathlib import Path
 from time import process_time
 
 import numpy as np
+from printing import header, row
 from scipy.signal import lfilter
 from sysidentpy.basis_function import Polynomial
 from sysidentpy.model_structure_selection import FROLS
@@ -30,16 +31,6 @@ MEASURED = {
     "emps": ("mm", 1e-3, 20),
     "hair_dryer": ("V", 1, 20),
 }
-
-
-def row(*cells):
-    print("| " + " | ".join(f"{c:.3g}" if isinstance(c, float) else str(c) for c in cells) + " |", flush=True)
-
-
-def header(*names):
-    print()
-    row(*names)
-    row(*["---"] * len(names))
 
 
 def rmse(simulate, u, y, given, truth=None):

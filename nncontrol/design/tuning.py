@@ -192,13 +192,11 @@ def _with_outer_loop(pid: PID, env: ControlEnv, points: list[OperatingPoint], pe
     """Each outer gain as high as braking allows, and lower while its loop passes the sensitivity bound."""
     analyses = [LoopAnalysis(point, env.interface) for point in points]
     gains = braking_gain(env, points[len(points) // 2].model)
+    inner_alone = dataclasses.replace(pid, outer_gain=0)
+    peak = max(peak, 1.1 * max(analysis.peaks(inner_alone).max() for analysis in analyses))
     for _ in range(40):
         cascade = dataclasses.replace(pid, outer_gain=plain(gains))
         peaks = np.max([analysis.peaks(cascade) for analysis in analyses], axis=0)
-        peak = max(
-            peak,
-            1.1 * max(analysis.peaks(dataclasses.replace(pid, outer_gain=0)).max() for analysis in analyses),
-        )
         if peaks.max() <= peak and all(analysis.stable(cascade) for analysis in analyses):
             return cascade
         gains = (

@@ -147,18 +147,17 @@ def function_type(*arguments: Any) -> Any:
 
 
 MEASURE, ADVANCE = function_type(VECTOR), function_type(VECTOR, VECTOR)
-_SENSE, _ACT = function_type(TABLE, VECTOR, VECTOR), function_type(TABLE, VECTOR, VECTOR, VECTOR)
-_TAKE, _ESTIMATE = function_type(VECTOR), function_type(VECTOR, VECTOR, VECTOR)
-KERNEL_TYPES = (MEASURE, ADVANCE, _SENSE, _ACT, _ACT, _TAKE, _ESTIMATE, _TAKE)
 
 
 @cache
 def _compiled_loop() -> Any:
     # Kernels are passed as typed function pointers, so one cached loop serves every plant and controller.
+    sensing, acting = function_type(TABLE, VECTOR, VECTOR), function_type(TABLE, VECTOR, VECTOR, VECTOR)
+    observing = (function_type(VECTOR), function_type(VECTOR, VECTOR, VECTOR), function_type(VECTOR))
     arrays = (types.UniTuple(VECTOR, 15), types.UniTuple(TABLE, 5), types.UniTuple(TABLE, 7))
     # Without reference counts, taking a row of a table is free.
     loop: Any = kernel(allocates=False, nogil=True)(closed_loop)
-    return loop.compile(types.int64(*KERNEL_TYPES, *arrays, types.int64))
+    return loop.compile(types.int64(MEASURE, ADVANCE, sensing, acting, acting, *observing, *arrays, types.int64))
 
 
 @kernel
