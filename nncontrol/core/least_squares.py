@@ -37,10 +37,10 @@ class NormalEquations:
     def solve(self, penalty: Array | float = 0.0, damping: float = 0.0) -> Array:
         """The w of (A + damping · diag A) w = Jᵀr, where A = JᵀJ + penalty. A may be singular."""
         matrix = self.gram + penalty
-        diagonal = np.diag(matrix)
+        diagonal = matrix.diagonal()
         scale = np.where(diagonal > 0, diagonal, 1.0) ** -0.5
         matrix = matrix * scale * scale[:, None]
-        matrix[np.diag_indices_from(matrix)] += damping + 1e-14
+        matrix.flat[:: len(matrix) + 1] += damping + 1e-14
         return (scale * np.linalg.solve(matrix, (scale * self.moment.T).T).T).T
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.linalg import solve_discrete_are
+from scipy.linalg import block_diag, solve_discrete_are
 from scipy.signal import fftconvolve
 
 from nncontrol.core.arrays import Array
@@ -68,16 +68,15 @@ class Disturbances:
 
     def impulse_response(self, steps: int) -> Array:
         """From the innovations to the outputs, as (steps, outputs, outputs)."""
-        order, p, _ = self.weights.shape
-        w, oldest_first = np.zeros((order + steps, p, p)), np.hstack([np.empty((p, 0)), *self.weights[::-1]])
-        w[order] = np.eye(p)
-        for k in range(order + 1, order + steps):
-            w[k] = oldest_first @ w[k - order : k].reshape(-1, p)
-        response, state = w[order:].copy(), np.zeros(self.gain.shape)
-        for k in range(1, steps if len(state) else 0):
-            state = self.transition @ (state + self.gain @ w[order + k - 1])
-            response[k] += self.readout @ state
-        return response
+        # One linear system, whose state is w and its past, and then what the corrections have added to the simulator's
+        (order, p, _), n = self.weights.shape, len(self.transition)
+        own = p * (order + 1)
+        A = block_diag(np.eye(own, k=-p), self.transition)
+        A[:p, : own - p], A[own:, :p] = self.weights.transpose(1, 0, 2).reshape(p, -1), self.transition @ self.gain
+        states = np.eye(own + n, p)
+        while states.shape[1] < p * steps:  # doubling
+            states, A = np.hstack([states, A @ states]), A @ A
+        return (states[:p] + self.readout @ states[own:]).reshape(p, -1, p).transpose(1, 0, 2)[:steps]
 
     @np.errstate(over="ignore", invalid="ignore")
     def predict(self, simulator: LaggedModel, u: Array, y: Array, horizon: int) -> Array:

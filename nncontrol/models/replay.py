@@ -26,7 +26,7 @@ class Replay:
     def run(self, state: Array, u: Array) -> Array:
         """Move ``state`` on through the rows of ``u``. Returns the measurement after each."""
         y = np.empty((len(u), self._outputs))
-        _run(*self._arrays, state, u, y)
+        _follow(*self._arrays, state, u, y, y[:0], y)
         return y
 
     def follow(self, state: Array, u: Array, y: Array, gain: Array) -> Array:
@@ -61,18 +61,12 @@ class Replay:
 
 
 @kernel(allocates=False)
-def _run(equations: Array, params: Array, state: Array, u: Array, y: Array) -> None:
+def _follow(equations: Array, params: Array, state: Array, u: Array, y: Array, gain: Array, run: Array) -> None:
     model = view(Equations, equations)
     for k in range(len(u)):
         copy(u[k], model.arriving)
         model.advance(params, state, model.arriving, model.calm)
-        model.measure(params, state, y[k])
-
-
-@kernel(allocates=False)
-def _follow(equations: Array, params: Array, state: Array, u: Array, y: Array, gain: Array, run: Array) -> None:
-    for k in range(len(u)):
-        _run(equations, params, state, u[k : k + 1], run[k : k + 1])
+        model.measure(params, state, run[k])
         for i in range(len(gain)):
             for j in range(y.shape[1]):
                 state[i] += gain[i, j] * (y[k, j] - run[k, j])

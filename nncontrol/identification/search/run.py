@@ -15,7 +15,7 @@ from nncontrol.identification.search.narx import search_narx
 from nncontrol.identification.search.process import Fits, Survey, add_process, shortest_lags, survey_of
 from nncontrol.identification.search.projections import search_projections
 from nncontrol.networks.search.candidates import EXACT, Candidate
-from nncontrol.networks.search.folds import Fold, count_rows, split
+from nncontrol.networks.search.folds import Fold, split
 
 
 class Family(NamedTuple):
@@ -51,7 +51,7 @@ def run_search(data: Dataset, method: str, effort: float, report: Callable[[str,
     recordings, quarters = data.recordings, telling_quarters(data.recordings)
     survey = survey_of(data, bool(quarters))
     folds, lags = make_folds(recordings, quarters, max(survey.lags) - 1), survey.lags
-    share = min(count_rows(recordings) / 15_000, 1)  # of the work, which a short log gets less of
+    share = min(data.sound.size / 15_000, 1)  # of the work, which a short log gets less of
     search = PredictionSearch(
         list(folds.values()),
         report=lambda structure, work: report(structure, work / TOTAL),

@@ -68,7 +68,7 @@ class FittedRun:
         return self.trajectory[0][:, : self.model.order].std(axis=0) + 1e-12
 
     def moved(self, weights: Array) -> "FittedRun":
-        starts, rest = np.split(weights, [self.starts.size])
+        starts, rest = weights[: self.starts.size], weights[self.starts.size :]
         return FittedRun(self.model.with_weights(rest), self.recordings, starts.reshape(self.starts.shape))
 
     def cost(self, weights: Array) -> float:

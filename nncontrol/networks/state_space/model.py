@@ -68,7 +68,7 @@ class StateSpace(LaggedModel):
         if shapes != expected or self.curves.shape[1] < 4:
             raise NNControlError(f"the model's arrays have shapes {shapes}; they must be {expected}")
         for name in ("matrix", "projections", "curves", "limits"):
-            object.__setattr__(self, name, np.require(getattr(self, name), float, ["C", "W"]))
+            object.__setattr__(self, name, np.array(getattr(self, name), float, order="C"))
 
     @classmethod
     def linear(cls, matrix: Array, lags: tuple[int, ...]) -> "StateSpace":
@@ -125,12 +125,12 @@ class StateSpace(LaggedModel):
         return Prior(mean, root, self.noise[0], self.noise[1], several_minima=not self.is_linear)
 
     def with_weights(self, weights: Array) -> "StateSpace":
-        matrix, projections, curves = np.split(weights, np.cumsum([self.matrix.size, self.projections.size]))
+        first, last = self.matrix.size, self.matrix.size + self.projections.size
         return replace(
             self,
-            matrix=matrix.reshape(self.matrix.shape),
-            projections=projections.reshape(self.projections.shape),
-            curves=curves.reshape(self.curves.shape),
+            matrix=weights[:first].reshape(self.matrix.shape),
+            projections=weights[first:last].reshape(self.projections.shape),
+            curves=weights[last:].reshape(self.curves.shape),
         )
 
     def delayed(self, u: Array) -> Array:
