@@ -5,8 +5,8 @@ unstable simulator would run away, so it runs as the observer with the least gai
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import block_diag, solve_discrete_are
@@ -29,12 +29,16 @@ class Disturbances:
 
     ``gain`` (states, outputs) corrects the run by w. That reaches the outputs through the simulator's ``transition``
     and ``readout`` matrices. All three are empty for a simulator that runs freely.
+
+    Weights that suit the next sample can extrapolate wildly. So for each output of a simulator that runs freely, row
+    i of ``shrinkage`` is the share of the forecast of w, 2ⁱ samples ahead, that the data bore out.
     """
 
     weights: Array
     gain: Array
     transition: Array
     readout: Array
+    shrinkage: Array = field(default_factory=lambda: np.ones((1, 1)))
 
     @classmethod
     def holding(cls, simulator: LaggedModel, rows: int) -> Self:
@@ -46,10 +50,26 @@ class Disturbances:
     def of(cls, simulator: LaggedModel, recordings: Sequence[Recording]) -> Self:
         white = cls.holding(simulator, max(len(y) for _, y in recordings))
         starts = [(u, y, min(start_rows(simulator), len(y) // 2)) for u, y in recordings]
-        return white.fitted([white.errors(simulator, u, y, given)[given:] for u, y, given in starts])
+        return white.fitted([white.errors(simulator, u, y, given)[given:] for u, y, given in starts], np.inf)
 
-    def fitted(self, errors: list[Array]) -> Self:
-        return replace(self, weights=_autoregression(errors)) if errors else self
+    def fitted(self, errors: list[Array], horizon: float) -> Self:
+        """To stretches of w, for predictions up to this far ahead."""
+        model = replace(self, weights=_autoregression(errors)) if errors else self
+        if self.gain.size or not model.weights.size:
+            return model
+        horizons = 2 ** np.arange(1 + int(np.log2(min(2 * horizon - 1, max(map(len, errors)) / 2))))
+        w, past = np.vstack(errors), np.concatenate([np.arange(len(each)) for each in errors]) - len(model.weights)
+        forecasts = w - np.concatenate([model.misses(each, horizons) for each in errors], axis=1)
+        forecasts[past < horizons[:, None]] = 0
+        shares = np.sum(forecasts * w, axis=1) / (np.sum(forecasts**2, axis=1) + 1e-300)
+        return replace(model, shrinkage=np.nan_to_num(shares).clip(0, 1))
+
+    def misses(self, errors: Array, horizons: Any) -> Array:
+        """What predictions leave of w, as (horizons, rows, outputs): the effect of the innovations that came since."""
+        innovations, response = self.innovations(errors), self.impulse_response(min(max(horizons), len(errors)))
+        misses = np.array([_convolved(innovations, response[:steps]) for steps in horizons])
+        shares = [np.interp(np.log2(horizons), range(len(each)), each) for each in self.shrinkage.T]
+        return errors - np.transpose(shares)[:, None] * (errors - misses)
 
     @np.errstate(over="ignore", invalid="ignore")
     def errors(self, simulator: LaggedModel, u: Array, y: Array, given: int) -> Array:
@@ -81,13 +101,12 @@ class Disturbances:
     @np.errstate(over="ignore", invalid="ignore")
     def predict(self, simulator: LaggedModel, u: Array, y: Array, horizon: int) -> Array:
         """Row k from the outputs up to k − ``horizon``. An early row has a run that starts from fewer rows."""
-        most, response = min(start_rows(simulator), len(y)), self.impulse_response(min(horizon, len(y)))
+        most, order = min(start_rows(simulator), len(y)), len(self.weights)
         predicted, end = y.copy(), len(y)
         for given in sorted({most, most // 2, most // 4, 1} - {0}, reverse=True):
             first = 1 if given == 1 else min(given + horizon, end)  # once an error of that run has been seen
             errors = self.errors(simulator, u[:end], y[:end], min(given, end))
-            innovations = self.innovations(np.pad(errors, ((len(self.weights), 0), (0, 0))))[len(self.weights) :]
-            predicted[first:end] -= misses_ahead(innovations, response)[first:]
+            predicted[first:end] -= self.misses(np.pad(errors, ((order, 0), (0, 0))), [horizon])[0, order + first :]
             end = first
         return predicted
 
@@ -96,8 +115,7 @@ def start_rows(simulator: LaggedModel) -> int:
     return LEAD + max(max(simulator.past.first_lags) - 1, 0)
 
 
-def misses_ahead(innovations: Array, response: Array) -> Array:
-    """A prediction's error is the effect of the innovations that came after it was made."""
+def _convolved(innovations: Array, response: Array) -> Array:
     if len(response) > 100:
         return fftconvolve(innovations[:, None], response, axes=0)[: len(innovations)].sum(axis=2)
     misses = np.zeros(innovations.shape)

@@ -82,10 +82,11 @@ class Likelihood(ProcessParameters):
         terms = (np.abs(e.numerator) * slow ** np.arange(len(e.numerator)) for e in self.elements if not e.settles)
         return any(each.argmax() for each in terms)
 
-    def criterion(self, price: float) -> float:
-        """The deviance, and this price for each parameter.
+    @cached_property
+    def bic(self) -> float:
+        """The deviance, and a price for each parameter.
 
-        A zero, an unstable pole, a resonance, a dead zone and a trend cost the BIC's price too: each mimics much else.
+        A zero, an unstable pole, a resonance, a dead zone and a trend cost more: each mimics much else.
         """
         # Beside a pole as slow as the log, a trend is the plant's own motion, which the simulator would then lack.
         settles = all(e.settles and e.settling_time < 2 * self.series.longest for e in self.elements)
@@ -95,12 +96,8 @@ class Likelihood(ProcessParameters):
         for element in self.elements:
             zeros, unstable = len(element.numerator) - 1, any(lag < 0 for lag in element.lags)
             mimics += zeros + unstable + (element.damping is not None) / 2
-        prices = price * self.size + np.log(self.series.rows) * mimics
+        prices = np.log(self.series.rows) * (self.size + mimics)
         return self.deviance + prices + DEAD_TIME_PRICE * sum(shape.dead_time for shape in self.shapes)
-
-    @cached_property
-    def bic(self) -> float:
-        return self.criterion(np.log(self.series.rows))
 
     # What the fit tells of the data
 

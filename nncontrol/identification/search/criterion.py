@@ -13,8 +13,9 @@ from nncontrol.identification.search.held_out import held_out_misses, repeats_tr
 from nncontrol.models.process import ProcessModel
 from nncontrol.networks.search.candidates import EXACT, Candidate, Search
 
-_BLOCKS = 16
-_TOO_SMALL = 0.02  # of the spread
+_BLOCKS = 8
+_CHANCE = 1.5  # standard errors, which luck passes about once in ten
+_TOO_SMALL = 0.05  # of the spread
 
 
 @dataclass
@@ -46,17 +47,16 @@ class PredictionSearch(Search):
         pairs = zip(candidate.models, self.folds, strict=True)
         squares = np.concatenate([held_out_misses(model, fold, self.horizons) for model, fold in pairs], axis=1) ** 2
         self.spent += 1.5e-3 * len(self.folds) + 3e-7 * squares.size
-        # Each block's part in the mean square, as (blocks, horizons, outputs)
-        parts = np.array([each.sum(axis=1) for each in np.array_split(squares, _BLOCKS, axis=1)]) / squares.shape[1]
-        unfair = (np.array(self.horizons)[:, None] > self.fair) & ~(parts.sum(axis=0) < _TOO_SMALL**2)
-        error, shares = _overall(np.where(unfair, _TOO_SMALL**2 / _BLOCKS, parts))
+        parts = np.array_split(squares, min(_BLOCKS, squares.shape[1]), axis=1)
+        whole = np.array([each.mean(axis=1) for each in parts])  # as (blocks, horizons, outputs)
+        blocks = _by_block(np.where(np.array(self.horizons)[:, None] > self.fair, np.fmin(whole, _TOO_SMALL**2), whole))
 
         # The score picks the best of a family. A net grows by small gains, so its whole error counts there.
-        score = _overall(parts)[0] if _is_net(candidate) else error
-        price = 0.01 if candidate.method == "linear" else 0.02  # ten times the weights must gain 2%, or 5%
+        score = np.exp(np.mean(_by_block(whole) if _is_net(candidate) else blocks))
+        price = 0.005 if candidate.method == "linear" else 0.02  # ten times the weights must gain 1%, or 5%
         if self.repeated and candidate.method != "linear":  # that rewards memory, so the smallest good fit must win
             score, price = np.hypot(score, 0.01), 0.2
-        return replace(candidate, error=error, score=score * candidate.size**price, shares=shares)
+        return replace(candidate, error=np.exp(blocks.mean()), score=score * candidate.size**price, blocks=blocks)
 
     def add(self, *arguments: Any, **keywords: Any) -> Candidate:
         """A short log gets little work, until a net leads and so shows that more would pay."""
@@ -76,18 +76,18 @@ class PredictionSearch(Search):
         return chosen
 
 
+@np.errstate(invalid="ignore")
 def beats(one: Candidate, other: Candidate) -> bool:
-    """A paired test on the blocks' errors (Diebold and Mariano's), with the standard error of a jackknife."""
-    standard_error = np.linalg.norm(np.nan_to_num(one.shares - other.shares)) / 2
-    needed = 2.3 if _is_net(one) else 1.65  # luck passes this once in twenty, and a net is the best of many tries
-    return bool(one.error * np.exp(needed * standard_error) + 10 * EXACT < other.error)
+    """Whether it is better by 2% and by more than chance, in a paired test on the blocks (Diebold and Mariano's)."""
+    gains = other.blocks - one.blocks
+    standard_error = np.nan_to_num(np.std(gains) / np.sqrt(_BLOCKS - 1))
+    return bool(1.02 * one.error * np.exp(_CHANCE * standard_error) + 10 * EXACT < other.error)
 
 
-def _overall(parts: Array) -> tuple[float, Array]:
-    """The error, and each block's share of it. The outputs' geometric mean lets no noisy one hide the rest."""
-    blocks = parts.mean(axis=1) + EXACT**2 / _BLOCKS
-    error = np.exp(np.mean(np.log(blocks.sum(axis=0))) / 2)
-    return float(np.nan_to_num(error, nan=np.inf, posinf=np.inf)), np.mean(blocks / blocks.sum(axis=0), axis=1)
+def _by_block(squares: Array) -> Array:
+    """The logarithm of each block's RMS error. Means of these let no noisy output or wild block hide the rest."""
+    logarithms = np.log(squares.mean(axis=1) + EXACT**2).mean(axis=1) / 2
+    return np.nan_to_num(logarithms, nan=np.inf, posinf=np.inf)
 
 
 def _family(candidate: Candidate) -> tuple[bool, bool]:

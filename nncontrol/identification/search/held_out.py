@@ -8,7 +8,7 @@ from scipy.signal import correlate
 
 from nncontrol.core.arrays import Array
 from nncontrol.core.least_squares import NormalEquations
-from nncontrol.identification.disturbances import Disturbances, misses_ahead
+from nncontrol.identification.disturbances import Disturbances
 from nncontrol.identification.moves import moves_of
 from nncontrol.models.lagged import LaggedModel
 from nncontrol.networks.search.folds import FOLDS, LEAD, Fold, Stretch, correlation_time, count_rows, liveliest, split
@@ -48,10 +48,10 @@ def make_folds(recordings: Sequence[Recording], quarters: Sequence[int], dead_ti
 
 
 def horizons_for(recordings: Sequence[Recording], fold: Fold, lags: tuple[int, ...]) -> list[int]:
-    """One sample, the dead time, and doubling times up to about as long as the plant takes to settle."""
+    """From one sample, in equal ratios, up to about as long as the plant takes to settle."""
     settling = max(4 * (correlation_time(recordings) + max(lags)), 60)
     longest = min(settling, max(len(s.y) - s.given for s in fold.held) // 2 + 1)
-    return sorted({1, min(lags), *(-(-longest // 2**i) for i in range(4))})
+    return sorted(set(np.geomspace(1, longest, 7).round().astype(int).tolist()))
 
 
 def repeats_training(fold: Fold) -> bool:
@@ -75,10 +75,8 @@ def held_out_misses(model: LaggedModel, fold: Fold, horizons: Sequence[int]) -> 
         errors = _detrended(white.errors(model, u, y, given)[given:], ~held[given:])
         training += [errors[part] for part in find_objects(label(~held[given:])[0])]
         runs += [(errors, held[given:])] * bool(held[given:].any())
-    disturbances = white.fitted(training)
-    response = disturbances.impulse_response(max(horizons))
-    innovations = [(disturbances.innovations(errors), held) for errors, held in runs]
-    return np.array([np.vstack([misses_ahead(e, response[:h])[held] for e, held in innovations]) for h in horizons])
+    disturbances = white.fitted(training, max(horizons))
+    return np.concatenate([disturbances.misses(errors, horizons)[:, held] for errors, held in runs], axis=1)
 
 
 def _detrended(errors: Array, known: np.ndarray) -> Array:

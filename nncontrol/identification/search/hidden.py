@@ -7,6 +7,7 @@ import numpy as np
 
 from nncontrol.networks import state_space as ss
 from nncontrol.networks.search.candidates import Candidate, Search, counted, describe_lags
+from nncontrol.networks.search.folds import count_rows
 from nncontrol.networks.splines import Recording
 
 MOST_RECORDINGS = 40  # each has its own starting state to fit
@@ -40,10 +41,11 @@ def enter(search: Search, fits: list[ss.FittedRun], smoothing: float = 0.0) -> B
     units, saturates = len(first.curves), bool(np.isfinite(first.limits).any())
 
     def refit(recordings: Sequence[Recording], start: ss.StateSpace) -> ss.StateSpace:
-        fit = least_error([ss.FittedRun.of(model, longest(recordings)) for model in ([start] if units else models)])
+        eased = smoothing * fits[0].rows / count_rows(recordings)  # the same prior counts for less against more data
+        fit = least_error([improve(search, ss.FittedRun.of(model, longest(recordings)), eased, 3) for model in models])
         if units and np.isfinite(fit.error):
-            fit = ss.respan(improve(search, fit, smoothing, 3), first.curves.shape[1])
-        return improve(search, fit, smoothing).model
+            fit = ss.respan(fit, first.curves.shape[1])
+        return improve(search, fit, eased).model
 
     parts = [f"State space of order {first.order}"]
     if units:

@@ -59,8 +59,9 @@ def survey_of(data: Dataset, can_hold_out: bool) -> Survey:
     fits = [stepwise(first_fits(each)) for each in series]
     signs = np.array([[element.direction for element in each[0].elements] for each in fits])
     lags, feedback = shortest_lags(fits), data.steered or has_feedback(sample, signs)
-    if rich and inputs > 1 and not feedback:  # the BIC tends to drop a weak and slow path, which the AIC keeps
-        fits = [sorted(each, key=lambda fit: fit.criterion(2)) for each in fits]
+    if rich and inputs > 1 and not feedback and max(e.order for each in fits for e in each[0].elements) > 2:
+        # Paths with many poles of their own follow a slow drift too well. Those of the other families share theirs.
+        return Survey([], lags, True, False, False, work)
     if data.steered and any(checked := [checked_by_setpoints(each[0], np.vstack(data.setpoints)) for each in fits]):
         # Every other family would share the direct fit's bias.
         return Survey(
@@ -106,7 +107,7 @@ def shortest_lags(fits: Fits) -> tuple[int, ...]:
 
     A dead time just short of a whole sample counts as that sample, in which next to nothing arrives.
     """
-    close = [fit for each in fits for fit in each if fit.bic < each[0].bic + 6]
+    close = [fit for each in fits for fit in each if fit.deviance < each[0].deviance + 6]
     times = [[fit.series.stride * shape.dead_time if shape.order else np.inf for shape in fit.shapes] for fit in close]
     return tuple(1 + int(time + 0.1) for time in np.nan_to_num(np.min(times, axis=0), posinf=0))
 

@@ -31,27 +31,22 @@ def search_projections(search: Search, found: Leads) -> None:
     least = min(branch.candidate.error for branch in usable)
     usable = [branch for branch in usable if branch.candidate.error < max(1, least) + 1e-9]
     plateau = next(i for i, branch in enumerate(usable) if branch.candidate.error <= _PLATEAU * least)
-    # The folds of a short log agree better on stiff curves, which later moves can loosen.
-    smoothing = min(3 / usable[0].fits[0].rows, 0.01) * (10 if len(search.folds) > 1 else 1)
+    smoothing = min(3 / usable[0].fits[0].rows, 0.01)
     limits = _saturation(search)
     orders = dict.fromkeys([plateau, plateau + 1, 1, plateau + 3, max(plateau - 1, 0), plateau + 2])
     seeds: list[Branch] = []
     started = search.spent
     for tried, branch in enumerate(usable[i] for i in orders if i < len(usable)):
-        if tried and (search.spent > (started + search.limit) / 2 or (tried >= 3 and not seeds)):
+        if tried and search.spent > (started + search.limit) / 2:
             break
         if limits is not None:
             fits = [replace(fit, model=replace(fit.model, limits=limits)) for fit in branch.fits]
             saturating = enter(search, [improve(search, fit) for fit in fits])
             branch = saturating if saturating.candidate.error < _PLATEAU * branch.candidate.error else branch
-        seed = enter(search, list(_with_unit(search, branch.fits, smoothing)), smoothing)
-        # A first unit may pay only with a second, but one that barely helps in training has found nothing.
-        if seed.candidate.error < 0.98 * least or seed.fits[0].error < 0.8 * usable[plateau].fits[0].error:
-            seeds.append(seed)
+        seeds.append(enter(search, list(_with_unit(search, branch.fits, smoothing)), smoothing))
     # A beam of two, since the best first unit need not lead to the best model.
     for branch in sorted(seeds, key=lambda seed: seed.candidate.score)[:2]:
-        if branch.candidate.error < 2 * least:
-            _grow(search, branch, found.least_lags)
+        _grow(search, branch, found.least_lags)
 
 
 def _grow(search: Search, branch: Branch, least_lags: Sequence[int]) -> None:

@@ -29,7 +29,7 @@ class Family(NamedTuple):
 FAMILIES = (
     Family("linear", 4.0, search_linear),
     Family("bsrnn", 9.0, search_narx),
-    Family("bsrnn", 16.0, search_projections),
+    Family("bsrnn", 21.0, search_projections),
     Family("grnn", 1.5, search_grnn),
 )
 FINAL = 5.0
@@ -51,12 +51,12 @@ def run_search(data: Dataset, method: str, effort: float, report: Callable[[str,
     recordings, quarters = data.recordings, telling_quarters(data.recordings)
     survey = survey_of(data, bool(quarters))
     folds, lags = make_folds(recordings, quarters, max(survey.lags) - 1), survey.lags
-    share = min(data.sound.size / 15_000, 1)  # of the work, which a short log gets less of
+    share = min(data.sound.size / 20_000, 1)  # of the work, which a short log gets less of
     search = PredictionSearch(
         list(folds.values()),
         report=lambda structure, work: report(structure, work / TOTAL),
-        effort=effort * max(share, 0.13),
-        full_effort=effort * max(share, 0.2),
+        effort=effort * max(share, 0.115),
+        full_effort=effort * max(share, 0.17),
         horizons=horizons_for(recordings, next(iter(folds.values())), lags),
         fair=min(lags) if survey.feedback else np.inf,
     )

@@ -30,8 +30,8 @@ class Candidate:
         The weight of the splines' roughness.
     error, score
         The held-out error as a share of the outputs' spread, and what the search ranks by. The lowest wins.
-    shares
-        How much of the error each block of held-out rows holds, if the search keeps that.
+    blocks
+        The logarithm of the error in each block of held-out rows, if the search keeps that.
     """
 
     method: str
@@ -42,7 +42,7 @@ class Candidate:
     smoothing: float
     error: float = np.inf
     score: float = np.inf
-    shares: Array | float = 0.0
+    blocks: Array | float = np.inf
 
 
 @dataclass
