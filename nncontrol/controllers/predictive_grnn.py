@@ -14,7 +14,8 @@ from nncontrol.core.delay import shift_in
 from nncontrol.core.errors import NNControlError, unknown_name
 from nncontrol.core.interface import Interface
 from nncontrol.core.jit import kernel
-from nncontrol.core.protocols import Controller, Law
+from nncontrol.core.layout import signed
+from nncontrol.core.protocols import Controller, Law, LawKernels
 from nncontrol.core.task_law import as_shown
 from nncontrol.core.views import Layout, Matrix, Scratch, Vector, flat, lay_out, view
 from nncontrol.networks.grnn.kernels import activations
@@ -145,6 +146,9 @@ def replay(params: Array, state: Array, reference: Array, measurement: Array, ap
         sense(params, state, r, y, x)
         copy(view(Memory, state).features, table[k])
         update(params, state, r, y, x, applied[k])
+
+
+LARGE_KERNELS = signed(LawKernels, act=act, sense=sense)
 
 
 @dataclass(frozen=True, eq=False)

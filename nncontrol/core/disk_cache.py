@@ -17,6 +17,7 @@ import numba
 from numba.core.caching import FunctionCache
 from numba.core.serialize import dumps
 
+from nncontrol.core.ahead import QUEUE, Job
 from nncontrol.core.files import write_atomically
 from nncontrol.core.imports import sources_of
 from nncontrol.core.user_code import PACKAGES
@@ -44,17 +45,29 @@ def keep_on_disk(compiled: Any) -> None:
     function = compiled.py_func
     if str(function.__module__).partition(".")[0] in PACKAGES and not function.__closure__:
         with suppress(RuntimeError):  # there is no folder to write to
-            compiled._cache = _Cache(function)
+            compiled._cache = _Cache(compiled)
 
 
-def is_awaited(compiled: Any, signature: Any) -> bool:
-    """Whether a kernel is kept on disk, but is not there yet for this signature."""
+def compile_ahead(*jobs: Job) -> None:
+    """Have other cores start on those kernels that are not on disk yet. Put the largest first."""
+    if missing := [job for job in jobs if _is_missing(*job)]:
+        NOTICE.give()
+        QUEUE.add(missing)
+
+
+def _is_missing(compiled: Any, signature: Any) -> bool:
     store = getattr(compiled, "_cache", None)
-    return isinstance(store, _Cache) and not store.content(signature, compiled.targetctx.codegen())
+    if not isinstance(store, _Cache) or signature in compiled.overloads:
+        return False
+    return not store.content(signature, compiled.targetctx.codegen())
 
 
 class _Cache(FunctionCache):
     """A file for each signature, which holds its own date. With no shared index, processes cannot cross."""
+
+    def __init__(self, compiled: Any) -> None:
+        super().__init__(compiled.py_func)
+        self._compiled = compiled
 
     def _entry(self, signature: Any, codegen: Any) -> tuple[Path, str]:
         key = hashlib.sha256(str((signature, codegen.magic_tuple())).encode()).hexdigest()[:16]
@@ -70,6 +83,7 @@ class _Cache(FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
+        QUEUE.wait_for((self._compiled, signature))
         with suppress(Exception):
             if content := self.content(signature, context.codegen()):
                 return self._impl.rebuild(context, pickle.loads(content))

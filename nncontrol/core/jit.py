@@ -8,9 +8,9 @@ import numba
 import numpy as np
 from numba.extending import is_jitted
 
+from nncontrol.core.compiler import KernelCompiler, OnlyLinked
 from nncontrol.core.digest import digest
 from nncontrol.core.disk_cache import keep_on_disk
-from nncontrol.core.linking import OnlyLinked
 from nncontrol.core.snapshot import reach
 from nncontrol.core.user_code import PACKAGES, is_users, package_of
 
@@ -60,8 +60,8 @@ def kernel(function: Any = None, /, *, allocates: bool = True, cache: bool = Tru
 
     def decorate(function: F) -> F:
         # Ours are called by their own address, so the entry for C would only take time to compile.
-        entries = {"no_cfunc_wrapper": package_of(function) in PACKAGES}
-        compiled = numba.njit(error_model="numpy", **entries | options)(function)
+        usual = {"no_cfunc_wrapper": package_of(function) in PACKAGES, "pipeline_class": KernelCompiler}
+        compiled = numba.njit(error_model="numpy", **usual | options)(function)
         if cache and is_jitted(compiled) and "pipeline_class" not in options:
             keep_on_disk(compiled)
         return cast(F, compiled)

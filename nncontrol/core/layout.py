@@ -226,6 +226,11 @@ def kernels_in(*arrays: Array) -> list[Any]:
     return [function for array in arrays for function in getattr(array, "kernels", ())]
 
 
+def signed(layout: type, **kernels: Any) -> list[tuple[Any, tuple[Any, ...]]]:
+    """Each kernel, with the types of the arguments that it gets in the field of that name."""
+    return [(function, plan_of(layout).fields[name].kind) for name, function in kernels.items()]
+
+
 def set_kernel(layout: type, array: Array, name: str, function: Any) -> None:
     """Put another kernel in this field of an array that is laid out already. Keep it for as long as the array."""
     kind, at, _ = plan_of(layout).fields[name]

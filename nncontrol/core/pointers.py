@@ -4,7 +4,6 @@ A plain Python function has an address too: that of a kernel which calls back in
 that is ``Bound`` to an array of its own.
 """
 
-import gc
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
@@ -75,13 +74,7 @@ def address_of(function: Any, arguments: tuple[Any, ...]) -> tuple[int, int]:
 
 def _compiled_address(function: Any, arguments: tuple[Any, ...]) -> int:
     if (result := function.overloads.get(arguments)) is None:
-        collecting = gc.isenabled()
-        gc.disable()  # searching the compiler's many objects for cycles takes a tenth of its time
-        try:
-            function.compile(arguments)
-        finally:
-            if collecting:
-                gc.enable()
+        function.compile(arguments)
         result = function.overloads[arguments]
     if result.signature.return_type != types.none:
         raise NNControlError(f"the kernel {function.__name__} returns a value; write the result into its argument")

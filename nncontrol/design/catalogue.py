@@ -1,16 +1,19 @@
 """The controllers that can be made by name."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+from nncontrol.core.disk_cache import compile_ahead
 from nncontrol.core.errors import NNControlError, unknown_name
 from nncontrol.core.model import Model
 from nncontrol.core.protocols import Controller
 from nncontrol.simulation.env import ControlEnv, unwrap
+from nncontrol.simulation.loop import THE_LOOP
 
 # Factors on an adaptive law's gain, and on its lag with the one sample that any input takes. The last gives the
 # chapter's own law, for a plant that needs more feedback and not less.
@@ -124,6 +127,14 @@ CONTROLLERS: dict[str, tuple[Callable[..., Controller], str]] = {
 }
 DEFAULT_CONTROLLERS = ("pid", "predictive-grnn", "adaptive-estimator", "adaptive-grnn")
 SPARE_CONTROLLERS = ("lqr", "mpc")  # for a plant that none of those can hold
+LARGE_LAWS = {"predictive-grnn": "predictive_grnn", "grnn-mpc": "grnn_mpc.controller", "mpc": "mpc.controller"}
+
+
+def prepare(name: str, options: Mapping[str, Any]) -> None:
+    """On first use, have other cores compile this controller while it and others are being designed."""
+    law = "mpc" if name == "grnn-mpc" and options.get("model") is not None else name
+    kernels = import_module(f"nncontrol.controllers.{LARGE_LAWS[law]}").LARGE_KERNELS if law in LARGE_LAWS else []
+    compile_ahead(THE_LOOP, *kernels)
 
 
 def make_controller(name: str, env: Any, gain_sign: Any = None, **options: Any) -> Controller:
@@ -145,4 +156,5 @@ def make_controller(name: str, env: Any, gain_sign: Any = None, **options: Any) 
         np.isin(gain_sign, (-1, 1)).all() and np.size(gain_sign) in (1, len(env.interface.outputs))
     ):
         raise NNControlError(f"gain_sign must be 1 or -1, or one of those for each output; got {gain_sign!r}")
+    prepare(name, options)
     return CONTROLLERS[name][0](env, gain_sign, **options)

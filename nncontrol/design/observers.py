@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from nncontrol.core.ahead import compile_ahead
 from nncontrol.core.arrays import Array, pack, per_channel
+from nncontrol.core.disk_cache import compile_ahead
 from nncontrol.core.errors import NNControlError, NotApplicableError, unknown_name
+from nncontrol.core.layout import signed
 from nncontrol.core.model import Model, model_of
 from nncontrol.core.periodic import unwrapped
 from nncontrol.core.protocols import FilterKernels
@@ -34,6 +35,7 @@ from nncontrol.plants.systems import is_linear
 from nncontrol.plants.trimming import OperatingPoint
 from nncontrol.plants.wired import as_wired
 from nncontrol.simulation.env import ControlEnv, unwrap
+from nncontrol.simulation.loop import THE_LOOP
 from nncontrol.simulation.run import Run
 
 OBSERVERS = {
@@ -90,7 +92,7 @@ def make_observer(
             raise NotApplicableError(f"{env.plant.name} has {len(names)} states; a run shows at most {MOST_RECORDED}")
         return TrueState(names)
     if name == "ekf" and "model" not in options:  # while the plant's equations are compiled
-        compile_ahead((FilterKernels, "correct", ekf.correct), (FilterKernels, "predict", ekf.predict))
+        compile_ahead(*signed(FilterKernels, correct=ekf.correct, predict=ekf.predict), THE_LOOP)
     known = [field.name for field in fields(KalmanObserver) if field.name != "interface"] + OPTIONS.get(name, [])
     for key in options.keys() - set(known):
         raise unknown_name(f"{name} setting", key, known)

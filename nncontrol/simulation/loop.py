@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from numba import typeof
 
 from nncontrol.core.algebra import copy, within
 from nncontrol.core.arrays import Array
@@ -120,6 +121,10 @@ def closed_loop(
         drive(bench, course, u)
     progress.step = len(record.truth)
     return FINISHED
+
+
+_ROW, _TABLE = np.empty(0), np.empty((0, 0))
+THE_LOOP = closed_loop, tuple(map(typeof, [*[_ROW] * 7, Histories(*[_TABLE] * 7), _ROW]))  # to be compiled ahead
 
 
 def kernels_of(*parts: Process | Law | Filter) -> list[Any]:

@@ -11,10 +11,9 @@ from typing import Any
 
 from nncontrol.controllers.designer import Designer, as_designer
 from nncontrol.controllers.wrapper_effects import EVERY_EFFECT
-from nncontrol.core.ahead import compile_ahead
 from nncontrol.core.errors import NNControlError, NotApplicableError, unknown_name
-from nncontrol.core.protocols import Controller, LawKernels, Observer
-from nncontrol.design.catalogue import make_controller
+from nncontrol.core.protocols import Controller, Observer
+from nncontrol.design.catalogue import make_controller, prepare
 from nncontrol.plants.scenario import get_scenario
 from nncontrol.simulation.env import ControlEnv
 from nncontrol.simulation.simulate import check_fit
@@ -152,12 +151,12 @@ def _design(env: ControlEnv, wrapped: Any, entries: dict[str, Any]) -> dict[str,
     """Each controller, or the reason that there is none for this plant."""
     made: dict[str, Controller | str] = {}
     tuned = None
-    if "predictive-grnn" in (getattr(e, "name", e) for e in entries.values() if isinstance(e, str | Recipe)):
-        from nncontrol.controllers import predictive_grnn as law
-
-        compile_ahead((LawKernels, "act", law.act), (LawKernels, "sense", law.sense))  # while its teacher is tuned
+    recipes = {label: Recipe(entry) if isinstance(entry, str) else entry for label, entry in entries.items()}
+    for recipe in recipes.values():
+        if isinstance(recipe, Recipe):
+            prepare(recipe.name, recipe.options)
     for label, entry in entries.items():
-        recipe = Recipe(entry) if isinstance(entry, str) else entry
+        recipe = recipes[label]
         if not isinstance(recipe, Recipe):
             design = as_designer(entry)
             excusable = NNControlError if design else NotApplicableError  # a design may suit only some plants

@@ -146,17 +146,28 @@ def test_a_global_that_changes_between_runs_is_seen(monkeypatch):
         assert (run.output[-1, 0], run.input[0, 0]) == (value, 1)
 
 
-def test_a_second_process_compiles_ahead_into_the_cache(tmp_path):
-    code = """
-from nncontrol.controllers.pid_law import act
-from nncontrol.core.ahead import compile_ahead
-from nncontrol.core.layout import plan_of
+AHEAD = """
+import sys, time, joblib
+from nncontrol.controllers.pid_law import act, update
+from nncontrol.core.ahead import QUEUE
+from nncontrol.core.disk_cache import compile_ahead
+from nncontrol.core.layout import signed
 from nncontrol.core.protocols import LawKernels
-import os
-os.cpu_count = lambda: 2
-assert compile_ahead((LawKernels, "act", act)).wait() == 0
-assert compile_ahead.__wrapped__((LawKernels, "act", act)) is None
-act.compile(plan_of(LawKernels).fields["act"].kind)
-assert act.stats.cache_hits and not act.stats.cache_misses
+joblib.cpu_count = lambda: 2
+{}
+compile_ahead(*(jobs := signed(LawKernels, act=act, update=update)))
+while QUEUE.helpers and len(QUEUE.waiting) == 2:
+    time.sleep(0.001)
+for function, signature in jobs:
+    function.compile(signature)
+print(len(act.stats.cache_misses))
+compile_ahead(*jobs)
+print(len(QUEUE.waiting))
 """
-    subprocess.run([sys.executable, "-c", code], env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, check=True)
+
+
+@pytest.mark.parametrize(
+    ("mishap", "compiled_here"), [("", "0"), ("sys.executable = 'missing'", "1"), ("act.__name__ = 'unknown'", "1")]
+)
+def test_a_kernel_is_awaited_from_another_process_unless_that_fails(mishap, compiled_here, tmp_path):
+    assert python(AHEAD.format(mishap), ROOT, NUMBA_CACHE_DIR=str(tmp_path)) == [compiled_here, "0"]

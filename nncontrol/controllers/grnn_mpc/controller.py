@@ -22,10 +22,11 @@ from nncontrol.controllers.predictive.descent import improve
 from nncontrol.controllers.predictive.planner import count_watched, new_planner
 from nncontrol.controllers.predictive.rollout import predict
 from nncontrol.controllers.predictive.trend import new_trend
-from nncontrol.core.ahead import compile_ahead
 from nncontrol.core.arrays import Array, as_floats, pack, per_channel, positive
+from nncontrol.core.disk_cache import compile_ahead
 from nncontrol.core.errors import NNControlError
 from nncontrol.core.interface import Channels, Interface
+from nncontrol.core.layout import signed
 from nncontrol.core.protocols import Law, LawKernels
 from nncontrol.core.views import view
 
@@ -42,6 +43,13 @@ def _scaled(interface: Interface) -> Interface:
     targets = dict(zip(interface.inputs.names, interface.inputs.scale(interface.target_input).clip(-1, 1), strict=True))
     stated = {name: targets[name] for name in interface.input_targets}
     return Interface(interface.dt, **unit, rest=rest, weights=interface.weights, input_targets=stated)
+
+
+LARGE_KERNELS = [
+    *signed(Settings, improve=improve),
+    *signed(LawKernels, sense=sense),
+    *signed(Settings, review=review, learn=learn, predict=predict),
+]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -119,7 +127,7 @@ class GRNNMPC(GRNNPlanning):
         return max(self.longest_delay + self.horizon, self.backup.preview if self.backup else 0)
 
     def start(self, interface: Interface) -> Law:
-        compile_ahead((Settings, "predict", predict), (Settings, "improve", improve), (LawKernels, "sense", sense))
+        compile_ahead(*LARGE_KERNELS)
         tightened, modelled = self._tightened(interface), as_modelled(interface)
         signs = per_channel(self.gain_sign, interface.outputs.names, "gain_sign")
         lowest, highest = map(interface.measurements.scale, tightened.safe_range)

@@ -15,13 +15,14 @@ from nncontrol.controllers.predictive.planner import count_watched, new_planner
 from nncontrol.controllers.predictive.rollout import cut_horizon, predict
 from nncontrol.controllers.predictive.trend import new_trend
 from nncontrol.controllers.spare import has_spare_inputs, steady_rows
-from nncontrol.core.ahead import compile_ahead
 from nncontrol.core.arrays import Array, per_channel, whole
+from nncontrol.core.disk_cache import compile_ahead
 from nncontrol.core.errors import NNControlError, NotApplicableError
 from nncontrol.core.interface import Interface
+from nncontrol.core.layout import signed
 from nncontrol.core.model import Model
 from nncontrol.core.protocols import Controller, Law, LawKernels
-from nncontrol.observers import self_tuning
+from nncontrol.observers import ekf, self_tuning
 from nncontrol.observers.ekf import LearnedWeights
 from nncontrol.observers.self_tuning import Doubts
 from nncontrol.plants.posed import as_posed
@@ -45,6 +46,14 @@ def with_sensors(interface: Interface, names: tuple[str, ...]) -> Interface:
         limits={name: ends for name, ends in interface.limits.items() if name in interface.outputs.names + kept},
         **interface.terms_of(interface.inputs.names + interface.outputs.names + kept),
     )  # fmt: skip
+
+
+LARGE_KERNELS = [
+    *signed(Settings, improve=improve, correct=self_tuning.correct),
+    *signed(LawKernels, sense=sense),
+    *signed(Settings, find_start=find_start, move_on=self_tuning.predict, predict=predict, cut_horizon=cut_horizon),
+    *signed(self_tuning.Estimator, predict=ekf.predict, correct=ekf.correct_with_noise),
+]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -147,7 +156,7 @@ class MPC(Controller):
         self, interface: Interface, model: Model, weights: LearnedWeights | None = None
     ) -> tuple[Settings, Memory]:
         """For a run that predicts with ``model``: its own, or that with a learner's ``weights``."""
-        compile_ahead((Settings, "improve", improve), (LawKernels, "sense", sense))
+        compile_ahead(*LARGE_KERNELS)
         known, tuning, inputs, rest = self._known_part(interface), self.tuning, interface.inputs, interface.rest_input
         (least, most), horizon, nonlinear = self._penalties, tuning.horizon, not is_linear(model)
         estimator, findings = self_tuning.new_estimator(
