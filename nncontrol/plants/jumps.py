@@ -47,10 +47,12 @@ def when_sliding(handle: int, parameters: Array, u: Array, work: Array, x: Array
     while count:
         loose = _slide(Equation(f, parameters, u), w, x, t, surfaces[:count])
         if loose < 0:
-            return
+            break
         count -= 1
         copy(surfaces[count], surfaces[loose])
-    evaluate(f, parameters, t, x, u, w.slid)
+    w.is_held = count > 0
+    if not w.is_held:
+        evaluate(f, parameters, t, x, u, w.slid)
 
 
 @kernel(allocates=False, **INTERNAL)

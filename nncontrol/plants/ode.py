@@ -84,6 +84,7 @@ class Work(Layout):
     growth: float = 1.0  # the factor for the next step
     span: float = 0.0
     sliding: bool = False  # whether slopes come from ``when_sliding``, which leaves them in ``slid``
+    is_held: bool = False  # whether the last of those runs along a jump
     smooth_until: float = 0.0  # from ``when_pulsed``
     next_piece: float = 0.0
 
@@ -115,7 +116,12 @@ def when_rough(handle: int, parameters: Array, u: Array, work: Array, x: Array, 
 def _in_steps(e: Equation, w: Work, x: Array, start: float, span: float) -> bool:
     """Steps whose length follows their error."""
     done, h, longest, rate, rated, may_stick = 0.0, span, 0.0, 0.0, -WINDOW, True
-    if not e.f.trusted and _guarded_step(e, w, x, start, span, FIFTH) <= w.tolerance:
+    if e.f.may_jump:  # a state that is stuck already need not find its jump again, in ever shorter steps
+        e.f.when_sliding(e.parameters, e.u, flat(w), x, start, span)
+        w.sliding = w.is_held
+        if w.is_held:
+            copy(w.slid, w.slopes[0])
+    if (w.sliding or not e.f.trusted) and _guarded_step(e, w, x, start, span, FIFTH) <= w.tolerance:
         copy(w.new, x)
         return True
     for step in range(1, w.most_steps):
