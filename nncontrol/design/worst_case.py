@@ -6,13 +6,17 @@ one range at a time. What runs are left go inside the box, for effects that are 
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from copy import deepcopy
+from dataclasses import fields, replace
 from itertools import count
+from typing import Any
 
 import numpy as np
 from scipy.linalg import hadamard
 
 from nncontrol.core.arrays import Array
+from nncontrol.core.digest import digest
+from nncontrol.core.model import Model
 from nncontrol.design.closed_loop import NOMINAL, ClosedLoop
 from nncontrol.design.faults import judge
 from nncontrol.design.judgement import Fault, Judgement
@@ -26,6 +30,8 @@ FEWEST_RUNS, BRIEF_RUNS = 5, 55
 MOST_NAMED = 14
 BRIEF_TIME = 0.8  # seconds
 Values = tuple[float, ...]  # one for each range
+MOST_REMEMBERED = 256
+_passed: dict[str, Any] = {}  # where each brief search that found no fault has ended, by a digest of all that it read
 
 
 class CaseSearch:
@@ -34,7 +40,7 @@ class CaseSearch:
     def __init__(self, loop: ClosedLoop, uncertainty: Scenario, nominal: Judgement | None = None) -> None:
         if isinstance(loop.observer, TrueState):  # another model has other states
             uncertainty = replace(uncertainty, alternative=0)
-        self.loop, self.box = loop, Box(uncertainty, loop.plant, loop.interface)
+        self.loop, self.uncertainty, self.box = loop, uncertainty, Box(uncertainty, loop.plant, loop.interface)
         self.nominal = nominal or judge(loop, NOMINAL)
         self.tried: dict[Values, Judgement] = {}
         self.worst: Values | None = None  # None stands for the model itself
@@ -114,8 +120,28 @@ class CaseSearch:
         return self
 
     def go_briefly(self, tolerated: Fault = Fault.DIVERGENCE, runs: int = BRIEF_RUNS) -> "CaseSearch":
-        """As far as a design or a comparison can wait for."""
-        return self.go(runs, tolerated, BRIEF_TIME, FEWEST_RUNS)
+        """As far as a design or a comparison can wait for. A search that a design has passed is not made again."""
+        key = self._digest(runs)
+        if key and (known := _passed.get(key)):
+            self.tried, self.worst, self.runs, self._effects, self._rng = deepcopy(known)
+            if self.worst is not None:
+                self.tried[self.worst] = replace(self.outcome, run=self.loop.run(self.scenario()))
+            return self
+        self.go(runs, tolerated, BRIEF_TIME, FEWEST_RUNS)
+        if key and not self.outcome.fault:
+            if len(_passed) >= MOST_REMEMBERED:
+                _passed.clear()
+            tried = {values: _without_runs(outcome) for values, outcome in self.tried.items()}
+            _passed[key] = deepcopy((tried, self.worst, self.runs, self._effects, self._rng))
+        return self
+
+    def _digest(self, runs: int) -> str | None:
+        """None if the search has begun, or if the loop's runs need not repeat themselves."""
+        loop = self.loop
+        if self.runs > 1 or loop.copies or not isinstance(loop.plant, Model):
+            return None
+        task = [loop.reference, *(getattr(loop.task, field.name) for field in fields(loop.task))]
+        return digest([loop.plant, task, loop.controller, loop.observer, loop.bounds, self.uncertainty, runs])
 
     def without_each(self) -> dict[str, Judgement]:
         """For each range that is off its nominal value in the worst case, the outcome with only that one put back."""

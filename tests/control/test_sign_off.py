@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import nncontrol as nc
-from nncontrol.design.sign_off import signed_off
+from nncontrol.design import worst_case
+from nncontrol.design.sign_off import loop_to_check, signed_off
+from nncontrol.design.uncertainty import uncertainty_of
 
 s = ct.tf("s")
 STEPS = nc.Steps([0, 300, 600], [1, -1, 1.3])
@@ -191,3 +193,17 @@ def test_a_design_on_another_model_keeps_what_is_stated_of_the_plant():
     doubt = nc.Scenario(parameters={"mass": (0.9, 1.1)}, delay=(0, 1))
     env = gym.make("nncontrol/Pendulum-v0", steps=200, uncertainty=doubt)
     assert not nc.simulate(env, nc.make_controller("mpc", env, model=nc.operating_points(env)[0].system)).diverged
+
+
+def test_a_passed_search_is_not_repeated_until_the_loop_changes(monkeypatch):
+    lag = {"share": 0.1}
+    system = ct.nlsys(lambda t, x, u, p: x + lag["share"] * (u - x), inputs=1, states=1, dt=1)
+    env, pid = nc.make_env(system, (-5, 5), (-2, 2), 1, steps=200), nc.PID(2, 0.2)
+    monkeypatch.setattr(worst_case, "_passed", {})
+    loops = [loop_to_check(env, pid) for _ in range(2)]
+    first, again = (worst_case.CaseSearch(loop, uncertainty_of(env)).go_briefly() for loop in loops)
+    assert len(loops[1].times) < len(loops[0].times) / 5
+    assert first.go(5).tried.keys() == again.go(5).tried.keys() and first.words() == again.words()
+    np.testing.assert_array_equal(first.outcome.run.output, again.outcome.run.output)
+    lag["share"] = 0.9
+    assert worst_case.CaseSearch(loop_to_check(env, pid), uncertainty_of(env)).go_briefly().outcome.is_to_blame
