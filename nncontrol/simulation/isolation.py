@@ -10,7 +10,7 @@ import numpy as np
 
 from nncontrol.core.digest import digest
 from nncontrol.core.model import BlackBox, Model
-from nncontrol.core.snapshot import Snapshot, can_copy, is_plain, is_users_code, reach
+from nncontrol.core.snapshot import Snapshot, can_copy, is_kernel, is_plain, is_users_code, reach
 from nncontrol.core.user_code import PACKAGES, package_of
 from nncontrol.models.equations import why_slow
 from nncontrol.plants.wired import unwired
@@ -87,6 +87,11 @@ def parts_of(plant: BlackBox) -> list[Any]:
 def runs_python(thing: Any) -> bool:
     """Whether a run would call a user's Python through this object. Compiled code cannot keep anything."""
     return any(map(is_users_code, Snapshot(thing, lambda part: _is_data(part) or _is_compiled_model(part)).reached))
+
+
+def has_users_code(thing: Any) -> bool:
+    """The same, for code that is compiled too."""
+    return any(is_users_code(getattr(part, "py_func", part) if is_kernel(part) else part) for part in reach(thing))
 
 
 def _is_data(thing: Any) -> bool:

@@ -202,7 +202,12 @@ def _run(
         traces[i] = result.trace
         widen(result)
         record(i, result.rows)
-        if store and (key := digest([__version__, COLUMNS, setups[i], result.behaviour])):
+        if later and setups[i].ignores_the_seed:
+            record(i, [row | {"seed": seed} for seed in later for row in result.rows])
+            runner.runs_left -= len(later)
+            if i in spreads:
+                spreads[i] = replace(spreads[i], seeds=min(len(seeds), SPREAD_SEEDS))
+        elif store and (key := digest([__version__, COLUMNS, setups[i], result.behaviour])):
             keys[i] = key
             record(i, [row for row in store.rows(keys[i]) if row["seed"] in later])
             runner.runs_left -= len(rows[i]) - 1

@@ -4,7 +4,9 @@ import itertools
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, as_completed, wait
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,7 +26,7 @@ from nncontrol.design.worst_case import BRIEF_RUNS, CaseSearch
 from nncontrol.plants.scenario import Scenario
 from nncontrol.plants.task import Task
 from nncontrol.plants.wired import unwired
-from nncontrol.simulation.isolation import Copies, LargeArrays, runs_python, state_outside
+from nncontrol.simulation.isolation import Copies, LargeArrays, has_users_code, runs_python, state_outside
 from nncontrol.simulation.run import ControllerError, Run
 from nncontrol.simulation.simulate import run_seed
 from nncontrol.simulation.spread import Spread
@@ -53,13 +55,35 @@ class Setup:
     def is_paced(self) -> bool:
         return getattr(unwired(self.plant), "paced", False)
 
+    @cached_property
+    def is_self_contained(self) -> bool:
+        """Whether its runs are our own compiled code alone, which shares nothing and draws no random numbers."""
+        return isinstance(self.plant, Model) and not has_users_code(self) and self._two_steps().engine == "compiled"
+
+    @property
+    def ignores_the_seed(self) -> bool:
+        upsets = [field.name for field in fields(Scenario) if field.name != "name" and self.scenario.has(field.name)]
+        return not upsets and self.is_self_contained
+
+    @property
+    def suits_a_thread(self) -> bool:
+        """Whether it spends most of its time in the compiled loop, which lets other threads run."""
+        return self._is_costly and self.is_self_contained
+
+    @cached_property
+    def _is_costly(self) -> bool:
+        return ClosedLoop(self.plant, self.task, self.controller, self.observer).is_costly
+
+    def _two_steps(self) -> Run:
+        return replace(self, task=self.task.following(self.task.reference, 2), metrics={}).simulate(0)[0]
+
     def shortened(self, steps: int) -> "Setup":
         return replace(self, task=replace(self.task, time_limit=min(steps, self.task.length)), metrics={})
 
     def warm_up(self) -> None:
         """Compile here and once, not in every worker, and not while the runs are being timed."""
         if isinstance(self.plant, Model) and not runs_python([self.plant, self.controller, self.observer]):
-            replace(self, task=self.task.following(self.task.reference, 2), metrics={}).simulate(0)
+            self._two_steps()
 
     def simulate(self, seed: int) -> tuple[Run, str]:
         """The run, and its status."""
@@ -240,12 +264,13 @@ class Runner:
         if self.client is not None:
             yield from self._on_cluster(waiting)
             return
-        while self.n_jobs in (None, 1) and (job := next(waiting, None)):
-            started = time.perf_counter()
-            yield work(Packed.of(job, self._files))
+        last = time.perf_counter()
+        for job, result in self._here(waiting, threads=not any(job.setup.is_paced for job in jobs)):
+            yield result
+            started, last = last, time.perf_counter()
             if not job.seeds:
                 continue
-            self._seconds += time.perf_counter() - started
+            self._seconds += last - started
             self._runs_done += len(job.seeds)
             self.runs_left -= len(job.seeds)
             if (
@@ -264,15 +289,31 @@ class Runner:
                 warnings.filterwarnings("ignore", "A worker stopped while some jobs")
                 yield from pool(delayed(_work_on)(_payload(job, self._files)) for job in waiting)
 
+    def _here(self, waiting: Iterator[Job], threads: bool) -> Iterator[tuple[Job, Result]]:
+        """In this process, until the study moves to workers. Threads need no time to start."""
+        from joblib import cpu_count
+
+        running: dict[Future[Result], Job] = {}
+        with ThreadPoolExecutor(cores := cpu_count()) as pool:
+            while self.n_jobs in (None, 1) and (job := next(waiting, None)):
+                if threads and self.n_jobs is None and job.setup.suits_a_thread:
+                    running[pool.submit(work, Packed(job, None))] = job
+                else:
+                    yield job, work(Packed.of(job, self._files))
+                if len(running) >= cores:
+                    done = wait(running, return_when=FIRST_COMPLETED).done
+                    yield from ((running.pop(future), future.result()) for future in done)
+            yield from ((running[future], future.result()) for future in as_completed(running))
+
     def _on_cluster(self, waiting: Iterator[Job]) -> Iterator[Result]:
-        from distributed import as_completed
+        import distributed
 
         def submit(count: int) -> list[Any]:
             # Each task carries its own data, so the scheduler can run it again if its worker is lost.
             payloads = (_payload(job, None) for job in itertools.islice(waiting, count))
             return [self.client.submit(_work_on, payload, pure=False) for payload in payloads]
 
-        running = as_completed(submit(16 + 4 * sum(self.client.nthreads().values())), loop=self.client.loop)
+        running = distributed.as_completed(submit(16 + 4 * sum(self.client.nthreads().values())), loop=self.client.loop)
         for future in running:
             yield future.result()
             future.release()

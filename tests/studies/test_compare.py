@@ -159,3 +159,15 @@ def test_a_controller_that_cannot_be_pickled_stays_on_one_core(monkeypatch):
     assert nc.compare(sine(), [locked], seeds=5).table.status.eq("ok").all()
     with pytest.raises(nc.NNControlError, match="n_jobs=1"):
         nc.compare(sine(), [locked], seeds=2, n_jobs=2)
+
+
+def test_threads_and_a_shared_nominal_run_change_no_result():
+    env, learner = gym.make("nncontrol/Pendulum-v0", steps=300), nc.GRNNMPC()
+    study = nc.compare(env, [learner], ["nominal", "noise"], seeds=3, robustness=False)
+    expected = [nc.simulate(env, learner, row.seed, row.scenario).metrics()["rmse"] for row in study.table.itertuples()]
+    assert study.table.rmse.tolist() == expected and len(set(expected)) == 4
+
+
+def test_a_controller_that_draws_random_numbers_runs_for_each_nominal_seed():
+    study = nc.compare(sine(), {"random": lambda r, y: 0.01 * np.random.normal()}, seeds=3, robustness=False)
+    assert study.table.rmse.nunique() == 3
