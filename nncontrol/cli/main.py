@@ -1,5 +1,6 @@
 """The ``nncontrol`` command. Each subcommand imports what it needs when it runs, so that help is quick."""
 
+import atexit
 import gc
 import sys
 import traceback
@@ -34,6 +35,7 @@ app.command()(reproduce)
 
 def main() -> None:
     gc.set_threshold(100_000)  # imports and compilation make many objects, and searching them takes a tenth of the time
+    atexit.register(gc.freeze)  # nor need they be searched at the end
     spell_out_what_cannot_be_printed()
     try:
         app()

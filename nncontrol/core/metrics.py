@@ -98,15 +98,12 @@ def steps_in_run(
         event, progress = min(event, end), (output[first:end] - start) / (target - start)
         onward = np.sign((reference[end] - target) / (target - start)) if end < len(output) else 0
         set_out[end] = first + _before_anticipation(progress, preview if onward else 0, onward, band)
-        own_end = first + _before_anticipation(progress[: event - first], preview, 0, band)
-        early, whole, alone = (
-            step_metrics(output[rows], target, dt, start=start, band=band)
-            for rows in (
-                slice(set_out.get(first, first), end),
-                slice(first, set_out[end]),
-                slice(first, own_end if event < end else set_out[end]),
-            )
-        )
+        own_end = set_out[end]
+        if event < end:
+            own_end = first + _before_anticipation(progress[: event - first], preview, 0, band)
+        spans = (set_out.get(first, first), end), (first, set_out[end]), (first, own_end)  # often the same
+        found = {rows: step_metrics(output[slice(*rows)], target, dt, start=start, band=band) for rows in set(spans)}
+        early, whole, alone = (found[rows] for rows in spans)
         yield StepMetrics(
             early.rise_time,
             (alone if np.isfinite(alone.rise_time) else whole).overshoot,

@@ -19,11 +19,9 @@ from nncontrol.design.stand_in import stand_in_for
 from nncontrol.design.uncertainty import carried_over
 from nncontrol.models.fitted import FittedModel
 from nncontrol.models.replay import Replay
-from nncontrol.networks.bsrnn import BSRNN
 from nncontrol.networks.splines import Lags, spread
 from nncontrol.observers import ekf
 from nncontrol.observers.base import KalmanObserver
-from nncontrol.observers.bsrnn import BSRNNObserver
 from nncontrol.observers.extended import ExtendedKalmanFilter
 from nncontrol.observers.kalman import KalmanFilter
 from nncontrol.observers.true_state import TrueState
@@ -176,7 +174,10 @@ def _unwrapped(runs: list[Run]) -> list[Run]:
     return [replace(run, measurement=unwrapped(run.measurement, run.interface.periods)) for run in runs]
 
 
-def _learned(env: ControlEnv, scenario: Scenario, settings: dict[str, Any]) -> BSRNNObserver:
+def _learned(env: ControlEnv, scenario: Scenario, settings: dict[str, Any]) -> KalmanObserver:
+    from nncontrol.networks.bsrnn import BSRNN  # which waits for scikit-learn
+    from nncontrol.observers.bsrnn import BSRNNObserver
+
     experiment = {key: settings.pop(key) for key in ("controller", "samples", "seed") if key in settings}
     runs = _unwrapped(excited_runs(env, scenario, **experiment))
     own = len(env.plant.interface.measurements)

@@ -58,15 +58,14 @@ class Goal:
 
 @kernel(fastmath=ANY_ORDER)
 def _largest_entries(others: np.ndarray, coupling: np.ndarray, effort: np.ndarray) -> Array:
-    """The largest |S| of any entry, where S = others − effort · coupling, for each element of ``effort``."""
+    """The largest |S|² of any entry, where S = others − effort · coupling, for each element of ``effort``."""
     peaks = np.zeros(effort.shape)
     for i in range(len(effort)):
-        for at in range(len(others)):
-            largest = 0.0
-            for entry in range(others.shape[1]):
-                value = others[at, entry] - effort[i, at] * coupling[at, entry]
-                largest = max(largest, value.real**2 + value.imag**2)
-            peaks[i, at] = np.sqrt(largest)
+        for entry in range(len(others)):
+            for at in range(others.shape[1]):  # innermost, so that it runs in vectors
+                value = others[entry, at] - effort[i, at] * coupling[entry, at]
+                square = value.real**2 + value.imag**2
+                peaks[i, at] = square if square > peaks[i, at] else peaks[i, at]
     return peaks
 
 
@@ -168,7 +167,7 @@ class LoopSearch:
         self._seen = self._reach[..., loop]
         coupling = self._reach[..., :, None] * self._others[..., None, loop, :]
         self._flat_others, self._coupling = (
-            np.ascontiguousarray(table).reshape(self._seen.size, -1) for table in (self._others, coupling)
+            np.ascontiguousarray(table.reshape(self._seen.size, -1).T) for table in (self._others, coupling)
         )
 
     def merits(self, gains: Array, goal: Goal, timed: bool = True) -> Merits:
@@ -183,9 +182,8 @@ class LoopSearch:
         if goal.alone or len(self.gains) == 1:
             peak = np.abs(own)
         else:
-            peak = _largest_entries(self._flat_others, self._coupling, effort.reshape(len(gains), -1)).reshape(
-                own.shape
-            )
+            squares = _largest_entries(self._flat_others, self._coupling, effort.reshape(len(gains), -1))
+            peak = np.sqrt(squares).reshape(own.shape)
         delay_risk = np.abs(1 - at_input) * 2 * np.sin(self.frequencies * self.dt / 2)
         reach = self._seen * own
         own_peak = (goal.for_inner_loops() if self._loop in goal.inner else goal).peak
