@@ -15,6 +15,8 @@ SAVED_CLASSES = {
     "AdaptiveEstimator": "controllers.adaptive_estimator",
     "AdaptiveGRNN": "controllers.adaptive_grnn",
     "MPC": "controllers.mpc.controller",
+    "SafetyFilter": "design.safety",
+    "Backup": "controllers.safety.backup",
     "Doubts": "observers.self_tuning",
     "GRNNMPC": "controllers.grnn_mpc.controller",
     "LearningMPC": "controllers.grnn_mpc.on_model",

@@ -86,6 +86,7 @@ def _encode(value: Any, arrays: list[np.ndarray], where: str) -> Any:
         return {"system": _encode([parts, labels], arrays, where)}
     if (name := _saved_name(value)) is None:
         raise NNControlError(f"cannot save {where}: it is a {type(value).__name__}, and a saved file holds no code")
+    value = value.as_saved() if hasattr(value, "as_saved") else value
     names = [field.name for field in dataclasses.fields(value)] if is_frozen(value) else vars(value)
     return {"class": name, "fields": {key: _encode(getattr(value, key), arrays, f"{name}.{key}") for key in names}}
 

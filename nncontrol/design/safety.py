@@ -60,7 +60,7 @@ class SafetyFilter(Controller):
         return SafeAction(controller, model) if isinstance(controller, gym.Env) else super().__new__(cls)
 
     def __post_init__(self) -> None:
-        if self.model is None:
+        if self.model is None and self.backup is None:
             raise NNControlError("the filter needs a model to predict with, as in nc.SafetyFilter(controller, env)")
         if isinstance(self.controller, str) or as_designer(self.controller):
             raise NNControlError(
@@ -72,8 +72,20 @@ class SafetyFilter(Controller):
 
     def for_plant(self, interface: Interface, form: ObservationForm | None) -> "SafetyFilter":
         """With the backup designed, so that a study's copies need not do that again."""
-        backup = self.backup if self.backup and _suits(self.backup, interface) else design_backup(self.model, interface)
-        return replace(self, controller=as_controller(self.controller, interface, form), backup=backup)
+        backup = self.backup if self.backup and _suits(self.backup, interface) else None
+        if backup is None and self.model is None:
+            raise NotApplicableError(
+                "this filter was saved for another sample time, or other ranges or limits; make a new one, as in "
+                "nc.SafetyFilter(saved.controller, env)"
+            )
+        controller = as_controller(self.controller, interface, form)
+        return replace(self, controller=controller, backup=backup or design_backup(self.model, interface))
+
+    def as_saved(self) -> "SafetyFilter":
+        """An env cannot be saved, but the backup that is designed on it holds all that the filter needs."""
+        is_env = isinstance(self.model, gym.Env)
+        backup = self.backup or (design_backup(self.model, unwrap(self.model).interface) if is_env else None)
+        return replace(self, model=None, backup=backup) if backup else self
 
     @property
     def name(self) -> str:

@@ -234,3 +234,18 @@ def test_format_3_still_loads(kind):
     run = nc.simulate(env, stored, scenario=nc.Scenario(gain=1.3, onset=0), internals="mpc.gain")
     assert run.internals["mpc.gain"][0] == pytest.approx(1 + stored.learned[0], abs=1e-3)
     assert stored.learned[0] > 0.05
+
+
+def limited(limit=0.3):
+    return nc.make_env(ct.tf(1, [2, 1]), (-1, 1), (-1, 1), 0.5, dt=0.2, steps=60, limits={"y[0]": (None, limit)})
+
+
+def test_a_safety_filter_is_saved_for_the_limits_of_its_env(tmp_path):
+    guarded = nc.SafetyFilter(nc.PID(1, 0.5), limited())
+    nc.save(guarded, tmp_path / "saved")
+    expected = nc.simulate(limited(), guarded).output
+    assert expected[-1] == pytest.approx(0.3, abs=0.02)
+    np.testing.assert_array_equal(nc.simulate(limited(), nc.load(tmp_path / "saved")).output, expected)
+    np.testing.assert_allclose(nc.simulate(limited(), nc.load(ADDED / "safety-filter.nnc")).output, expected, atol=0.01)
+    with pytest.raises(nc.NotApplicableError, match="make a new one"):
+        nc.simulate(limited(0.4), nc.load(tmp_path / "saved"))
