@@ -7,10 +7,8 @@ regulator from there on, or from the end of a tail that covers the braking.
 
 from dataclasses import dataclass
 from itertools import accumulate
-from warnings import catch_warnings
 
 import numpy as np
-from scipy.linalg import solve_discrete_are
 
 from nncontrol.controllers.mpc.tail import ending_for
 from nncontrol.controllers.predictive.planner import Ending
@@ -30,6 +28,7 @@ MOST_GROWTH = 20  # of an unstable motion over the horizon, beyond which a plan 
 MOST_GROWTH_ON_THE_WAY = 10.0  # of an error in the state along a nonlinear plan, which ends there
 PRICES = 10 ** np.arange(-3, 9, 0.5)
 DISCOUNT = 1 - 1e-5  # keeps the cost finite where no input removes an error
+DOUBLINGS, TRACE = 30, 1e-10
 LONGEST_STEP = 400
 IN_A_ZONE = 0.1  # of its weight: such an output must come to rest, but it may do so anywhere
 NO_GAIN, WIDE_MOVE = 1e-6, 0.25  # in half ranges
@@ -57,13 +56,21 @@ class Tuning:
     rests: Array  # a row for each level: the named states and the inputs that hold it, and then the level
 
 
-def _by_doubling(A: Array, G: Array, P: Array) -> Array:
-    """The Riccati equation's solution, with G = B R⁻¹ Bᵀ and P = Q. Each round doubles the horizon."""
-    for _ in range(30):
+@np.errstate(all="ignore")
+def solve_riccati(A: Array, G: Array, Q: Array) -> Array:
+    """The stabilising solution, with G = B R⁻¹ Bᵀ, by doubling the horizon in each round.
+
+    Unlike SciPy's Schur method, this does not mind states of very different sizes, as far down a long chain.
+    Each unstable motion gets a trace of weight, so that it counts even if Q does not see it.
+    """
+    poles, modes = np.linalg.eig(A)
+    unstable = modes[:, np.abs(poles) > 1]
+    P = Q + TRACE * (unstable @ unstable.conj().T).real
+    for _ in range(DOUBLINGS):
         W = np.linalg.inv(np.eye(len(A)) + G @ P)
         A, G, P = A @ W @ A, G + A @ W @ G @ A.T, P + A.T @ P @ W @ A
         if np.abs(A).max() < 1e-9:
-            return P
+            return (P + P.T) / 2
     raise np.linalg.LinAlgError("the regulator's cost does not converge")
 
 
@@ -80,11 +87,7 @@ class Regulator:
         self.Q, self.n, self.p = np.diag(pack(np.zeros(n), self.weights**2)), n, p
 
     def cost(self, price: float) -> Array:
-        with catch_warnings(action="ignore"):  # a poor solution shows in its step
-            try:
-                return solve_discrete_are(DISCOUNT * self.A, self.B, self.Q, price * np.eye(self.B.shape[1]))
-            except np.linalg.LinAlgError:  # as when states far down a long chain hardly move
-                return _by_doubling(DISCOUNT * self.A, self.B @ self.B.T / price, self.Q)
+        return solve_riccati(DISCOUNT * self.A, self.B @ self.B.T / price, self.Q)
 
     def gain(self, price: float) -> Array:
         A, B, P = self.A, self.B, self.cost(price)
