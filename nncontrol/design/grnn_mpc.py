@@ -13,7 +13,7 @@ from nncontrol.core.errors import NNControlError
 from nncontrol.core.model import Model
 from nncontrol.design.from_experiment import experiment_on
 from nncontrol.design.loops import plain, real_gain, scaled_models, working_grid
-from nncontrol.design.mpc import design_mpc
+from nncontrol.design.mpc import mpc_within
 from nncontrol.design.operating_points import operating_points
 from nncontrol.design.stand_in import stand_in_for
 from nncontrol.plants.scenario import Scenario
@@ -42,10 +42,7 @@ def from_model(env: ControlEnv, model: Any, gain_sign: Any, options: dict[str, A
     if isinstance(model, LearnedModel) and (stride := round(model.dt / env.interface.dt, 6)) > 1 and not stride % 1:
         return _rehearsed(from_cold(env, gain_sign, options), model, env)
     kept = {name: value for name, value in options.items() if name not in ("horizon", "dither", "longest_delay")}
-    mpc = design_mpc(env, model)
-    if mpc.tuning.horizon > options.get("horizon", np.inf):
-        mpc = design_mpc(env, model, options["horizon"])
-    return LearningMPC(mpc, **kept, interface=env.interface)
+    return LearningMPC(mpc_within(env, model, options.get("horizon")), **kept, interface=env.interface)
 
 
 def find_gain_sign(env: ControlEnv) -> Any:

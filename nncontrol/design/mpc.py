@@ -21,6 +21,8 @@ from nncontrol.plants.systems import is_linear
 from nncontrol.plants.trimming import points_at
 from nncontrol.simulation.env import ControlEnv, unwrap
 
+BACK_OFFS = 0.005, 0.01, 0.02, 0.04  # of each range
+
 
 def design_mpc(
     env: Any, model: Any = None, horizon: int | None = None, move_penalty: Any = None, textbook: bool = False
@@ -32,14 +34,32 @@ def design_mpc(
     then at least the sensors that have limits. Signals are matched by name, or else by position. The other settings
     are those of ``MPC``.
     """
-    env = unwrap(env)
+    return _signed_off(unwrap(env), *_draft(unwrap(env), model, horizon, move_penalty, textbook))
+
+
+def mpc_within(env: ControlEnv, model: Any, longest_horizon: int | None) -> MPC:
+    """The same with the usual settings, but for a horizon that would be too long."""
+    stand_in, design = _draft(env, model)
+    if longest_horizon is not None and design.tuning.horizon > longest_horizon:
+        design = replace(design, horizon=longest_horizon)
+    return _signed_off(env, stand_in, design, longest_horizon or LONGEST_HORIZON)
+
+
+def _draft(
+    env: ControlEnv, model: Any, horizon: int | None = None, move_penalty: Any = None, textbook: bool = False
+) -> tuple[ControlEnv, MPC]:
+    """The task on the model, and a design for that."""
     use = "equations" if model is None else "given model"
     stand_in = env if model is None else stand_in_for(env, model)
     levels = levels_of(stand_in)
     model, doubts = with_doubts(stand_in, levels)
-    design = MPC(model, horizon, move_penalty, textbook, levels, env.interface, use, doubts)
-    given = stand_in is not env or horizon is not None or move_penalty is not None or textbook
-    return signed_off(stand_in, design, _repairs(design), "change horizon or move_penalty", given=given)
+    return stand_in, MPC(model, horizon, move_penalty, textbook, levels, env.interface, use, doubts)
+
+
+def _signed_off(env: ControlEnv, stand_in: ControlEnv, design: MPC, longest_horizon: int = LONGEST_HORIZON) -> MPC:
+    given = stand_in is not env or design.horizon is not None or design.move_penalty is not None or design.textbook
+    repairs = _repairs(design, given, longest_horizon)
+    return signed_off(stand_in, design, repairs, "change horizon or move_penalty", given=given)
 
 
 def levels_of(env: ControlEnv) -> Array:
@@ -70,12 +90,18 @@ def with_doubts(env: ControlEnv, levels: Array) -> tuple[Model, Doubts]:
     return predictor, Doubts(max(gain, Doubts.gain), stated.longest_delay, estimated)
 
 
-def _repairs(design: MPC) -> Iterator[MPC]:
-    """A longer plan sees the limits sooner. A shorter or a calmer one stays where the model's slopes hold."""
-    longer = design.horizon or min(2 * design.tuning.horizon, LONGEST_HORIZON)
+def _repairs(design: MPC, given: bool, longest_horizon: int) -> Iterator[MPC]:
+    """A longer plan sees the limits sooner. A shorter or a calmer one stays where the model's slopes hold.
+
+    A load that no input can meet in time carries the plant past a limit unless the plan keeps away from it. That
+    gives up set points near the limit, so it comes last, and only in place of a refusal.
+    """
+    longer = design.horizon or min(2 * design.tuning.horizon, longest_horizon, LONGEST_HORIZON)
     if design.horizon is None:
         yield replace(design, horizon=longer)
     if design.horizon is None and not is_linear(design.model):
         yield replace(design, horizon=max(2 * design.tuning.horizon // 3, 2))
     for share in (0.01, 1.0, 100.0) if design.move_penalty is None else ():
         yield replace(design, move_penalty=share * design.tuning.gains**2)
+    for share in BACK_OFFS if design.interface and design.interface.limits and not given else ():
+        yield replace(design, back_off=share)

@@ -1,5 +1,7 @@
 """mpc in the loop."""
 
+from dataclasses import replace
+
 import control as ct
 import gymnasium as gym
 import numpy as np
@@ -8,7 +10,7 @@ from scipy.linalg import solve_discrete_are
 from scipy.optimize import lsq_linear
 
 import nncontrol as nc
-from nncontrol.controllers.mpc.tuning import _by_doubling
+from nncontrol.controllers.mpc.tuning import solve_riccati
 
 s = ct.tf("s")
 
@@ -203,9 +205,17 @@ def test_a_cart_that_starts_beyond_its_track_comes_back():
     assert abs(run.output[-1, 0]) < 0.01
 
 
-def test_the_riccati_equation_by_doubling_is_scipys():
+@pytest.mark.parametrize("hidden", [0.5, 1.3])
+def test_the_riccati_solution_is_scipys_even_with_a_motion_that_the_cost_does_not_see(hidden):
     rng = np.random.default_rng(0)
-    A, B = rng.normal(size=(4, 4)), rng.normal(size=(4, 2))
-    np.testing.assert_allclose(
-        _by_doubling(A, B @ B.T / 3, np.eye(4)), solve_discrete_are(A, B, np.eye(4), 3 * np.eye(2))
-    )
+    A, B, Q = rng.normal(size=(4, 4)), rng.normal(size=(4, 2)), np.diag([1.0, 1, 1, 0])
+    A[:, 3] = 0, 0, 0, hidden
+    expected = solve_discrete_are(A, B, Q, 3 * np.eye(2))
+    np.testing.assert_allclose(solve_riccati(A, B @ B.T / 3, Q), expected, atol=1e-5)
+
+
+def test_it_backs_off_from_a_limit_that_a_load_would_carry_the_plant_past():
+    env = built_in("Column", limits={"top": (-0.5, 1), "bottom": (-0.5, 0.5)}, steps=1400)
+    mpc, case = nc.make_controller("mpc", env), nc.Scenario(gain=1.2, delay=1, speed=1.1, onset=0)
+    backed_off, plain = (nc.simulate(env, law, scenario=case).output for law in (mpc, replace(mpc, back_off=0)))
+    assert backed_off[:, 1].max() < 0.52 < 0.55 < plain[:, 1].max()

@@ -15,7 +15,7 @@ from nncontrol.controllers.predictive.planner import count_watched, new_planner
 from nncontrol.controllers.predictive.rollout import cut_horizon, predict
 from nncontrol.controllers.predictive.trend import new_trend
 from nncontrol.controllers.spare import has_spare_inputs, steady_rows
-from nncontrol.core.arrays import Array, per_channel, whole
+from nncontrol.core.arrays import Array, per_channel, positive, whole
 from nncontrol.core.disk_cache import compile_ahead
 from nncontrol.core.errors import NNControlError, NotApplicableError
 from nncontrol.core.interface import Interface
@@ -82,6 +82,8 @@ class MPC(Controller):
         hardest of them, and by default where the model starts.
     doubts
         How far the plant may be from the model. ``make_controller`` takes that from the task's ``uncertainty``.
+    back_off
+        How far at least the plan stays inside each limit, as a share of that signal's range, up to an eighth.
     """
 
     model: Model
@@ -92,6 +94,7 @@ class MPC(Controller):
     interface: Interface | None = None
     model_use: str = "equations"
     doubts: Doubts = field(default_factory=Doubts)
+    back_off: float = 0.0
 
     name = "mpc"
     predicts_through_gaps = True
@@ -109,6 +112,7 @@ class MPC(Controller):
             object.__setattr__(self, "horizon", whole(self.horizon, "horizon"))
             if (self.horizon or 0) > LONGEST_HORIZON:
                 raise NNControlError(f"horizon is {self.horizon}, above the limit of {LONGEST_HORIZON}; lower it")
+        positive(self.back_off, "back_off", or_zero=True)
         if self.move_penalty is not None and self._penalties[0].min() <= 0:
             raise NNControlError(f"move_penalty must be above 0; got {self.move_penalty}")
         if self.interface is not None:
@@ -181,8 +185,8 @@ class MPC(Controller):
             search=new_search(model, known, tuning.state_sizes, tuning.rests, deviations),
             inverse=tuning.inverse[: 0 if self.textbook else None], rows=rows, seen=np.zeros(len(rows)),
             low=low, high=high, largest_move=interface.largest_move, lowest=planner.lowest,
-            highest=planner.highest, is_cautious=not self.textbook, least_penalty=least, most_penalty=most,
-            continues=not self.textbook, zones=known.zone_ends, target_input=known.target_input,
+            highest=planner.highest, is_cautious=not self.textbook, back_off=self.back_off, least_penalty=least,
+            most_penalty=most, continues=not self.textbook, zones=known.zone_ends, target_input=known.target_input,
         )  # fmt: skip
         memory = Memory(
             planned_input=np.tile(rest, (horizon, 1)), planned_output=planner.outputs, load=0 * rest, gain=0 * rest + 1,
@@ -193,4 +197,5 @@ class MPC(Controller):
         return settings, memory
 
     def __repr__(self) -> str:
-        return f"<mpc on {self.model.name}, planning over {self.tuning.horizon} samples>"
+        inside = f", {100 * self.back_off:g}% of the range inside its limits" if self.back_off else ""
+        return f"<mpc on {self.model.name}, planning over {self.tuning.horizon} samples{inside}>"

@@ -49,6 +49,7 @@ class Settings(Layout):
     largest_move: Vector
     lowest: Vector
     highest: Vector
+    back_off: float
     is_cautious: bool  # whether to stay inside those by the noise and the prediction's spread
     least_penalty: Vector
     most_penalty: Vector
@@ -102,6 +103,7 @@ def _pose(g: Settings, s: Memory, r: Array) -> None:
     for i in range(p.lowest.size):
         noise = min(s.noise[i], s._findings.scatter[i] ** 0.5)
         margin = g.is_cautious * hypot(NOISE_MARGIN * noise, SPREAD_MARGIN * s._findings.spread[i])
+        margin = max(margin, g.back_off * 2 * p.output_scale[i])
         margin = min(margin, MOST_MARGIN * min(g.highest[i] - g.lowest[i], 2 * p.output_scale[i]))
         p.lowest[i], p.highest[i] = g.lowest[i] + margin - s.bias[i], g.highest[i] - margin - s.bias[i]
         if i < r.shape[1]:  # a set point right on the plan's limit would make the input jump at each touch
