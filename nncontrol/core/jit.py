@@ -23,6 +23,7 @@ ANY_ORDER = {"contract", "reassoc"}
 INTERNAL: dict[str, Any] = {"no_cpython_wrapper": True, "pipeline_class": OnlyLinked}
 # A kernel that does not state ``forceinline`` takes it from the caller that compiles it first, as do all that it calls.
 ZERO, ONE = cast(int, np.int64(0)), cast(int, np.int64(1))  # a literal argument would compile a kernel a second time
+NO = cast(bool, np.False_)  # and so would False
 at = np.uint64  # an unsigned index needs no test for being negative
 
 

@@ -11,7 +11,7 @@ from nncontrol.controllers.grnn_mpc.handover import backed, new_handover, start_
 from nncontrol.controllers.grnn_mpc.law import ASKED, Memory, Settings, act, sense, update
 from nncontrol.controllers.grnn_mpc.learner import learn, new_learner
 from nncontrol.controllers.grnn_mpc.model import LEARNED, LearnedModel, as_modelled
-from nncontrol.controllers.grnn_mpc.network import new_network
+from nncontrol.controllers.grnn_mpc.network import advance, new_network
 from nncontrol.controllers.grnn_mpc.options import GRNNPlanning
 from nncontrol.controllers.grnn_mpc.probing import new_probe
 from nncontrol.controllers.grnn_mpc.review import new_workspace, review
@@ -29,6 +29,7 @@ from nncontrol.core.interface import Channels, Interface
 from nncontrol.core.layout import signed
 from nncontrol.core.protocols import Law, LawKernels
 from nncontrol.core.views import view
+from nncontrol.models.equations import Equations
 
 RESUMED_DITHER = 0.1
 GUARD_MARGIN = 0.05  # half ranges
@@ -48,7 +49,9 @@ def _scaled(interface: Interface) -> Interface:
 LARGE_KERNELS = [
     *signed(Settings, improve=improve),
     *signed(LawKernels, sense=sense),
-    *signed(Settings, review=review, learn=learn, predict=predict),
+    *signed(Settings, review=review, learn=learn),
+    *signed(Equations, advance=advance),
+    *signed(Settings, predict=predict),
 ]
 
 

@@ -8,7 +8,7 @@ from nncontrol.controllers.predictive.quadratic import cost_of, solve
 from nncontrol.controllers.predictive.rollout import find_slopes, roll_out
 from nncontrol.core.algebra import LOOPS, ROUNDING, add_scaled, clear, copy, dot, multiply, rescale
 from nncontrol.core.arrays import Array
-from nncontrol.core.jit import kernel
+from nncontrol.core.jit import NO, kernel
 from nncontrol.core.views import view
 
 MOST_TRIALS, BACKTRACKING = 4, 0.4
@@ -127,7 +127,7 @@ def _descend(p: Planner, params: Array, plan: Plan) -> tuple[float, bool]:
         for attempt in range(MOST_TRIALS):
             for v in range(q.size):
                 trial[v] = levels[v] + BACKTRACKING**attempt * q.step[v]
-            found = _evaluate(p, params, plan, trial, False)
+            found = _evaluate(p, params, plan, trial, NO)
             if found < cost or not hoped < (1 - p.tolerance) * cost:
                 break
         if not found < cost:
@@ -166,10 +166,10 @@ def improve(planner: Array, params: Array, kept: Array) -> None:
     plan.cost, is_settled = _descend(p, params, plan)
     is_short = plan.horizon < len(plan.inputs)  # which makes a restart cheap
     if (p.restarts or is_short) and _propose_restart(p, plan, levels, trial):
-        found, is_settled = _evaluate(p, params, plan, trial, False), False
+        found, is_settled = _evaluate(p, params, plan, trial, NO), False
         if found < plan.cost:
             copy(trial, levels)
             plan.cost = found
     changed = _adopt(p, plan, levels)
     if p.restarts and not is_settled:  # leave the outputs of the plan, and not those of a trial that failed
-        roll_out(p, params, plan, changed, plan.horizon, False)
+        roll_out(p, params, plan, changed, plan.horizon, NO)
