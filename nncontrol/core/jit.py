@@ -8,9 +8,9 @@ import numba
 import numpy as np
 from numba.extending import is_jitted
 
+from nncontrol.core.compiler import KernelCompiler, OnlyLinked
 from nncontrol.core.digest import digest
 from nncontrol.core.disk_cache import keep_on_disk
-from nncontrol.core.linking import OnlyLinked
 from nncontrol.core.snapshot import reach
 from nncontrol.core.user_code import PACKAGES, is_users, package_of
 
@@ -23,6 +23,7 @@ ANY_ORDER = {"contract", "reassoc"}
 INTERNAL: dict[str, Any] = {"no_cpython_wrapper": True, "pipeline_class": OnlyLinked}
 # A kernel that does not state ``forceinline`` takes it from the caller that compiles it first, as do all that it calls.
 ZERO, ONE = cast(int, np.int64(0)), cast(int, np.int64(1))  # a literal argument would compile a kernel a second time
+NO = cast(bool, np.False_)  # and so would False
 at = np.uint64  # an unsigned index needs no test for being negative
 
 
@@ -60,8 +61,8 @@ def kernel(function: Any = None, /, *, allocates: bool = True, cache: bool = Tru
 
     def decorate(function: F) -> F:
         # Ours are called by their own address, so the entry for C would only take time to compile.
-        entries = {"no_cfunc_wrapper": package_of(function) in PACKAGES}
-        compiled = numba.njit(error_model="numpy", **entries | options)(function)
+        usual = {"no_cfunc_wrapper": package_of(function) in PACKAGES, "pipeline_class": KernelCompiler}
+        compiled = numba.njit(error_model="numpy", **usual | options)(function)
         if cache and is_jitted(compiled) and "pipeline_class" not in options:
             keep_on_disk(compiled)
         return cast(F, compiled)

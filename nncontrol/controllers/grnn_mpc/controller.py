@@ -11,7 +11,7 @@ from nncontrol.controllers.grnn_mpc.handover import backed, new_handover, start_
 from nncontrol.controllers.grnn_mpc.law import ASKED, Memory, Settings, act, sense, update
 from nncontrol.controllers.grnn_mpc.learner import learn, new_learner
 from nncontrol.controllers.grnn_mpc.model import LEARNED, LearnedModel, as_modelled
-from nncontrol.controllers.grnn_mpc.network import new_network
+from nncontrol.controllers.grnn_mpc.network import advance, new_network
 from nncontrol.controllers.grnn_mpc.options import GRNNPlanning
 from nncontrol.controllers.grnn_mpc.probing import new_probe
 from nncontrol.controllers.grnn_mpc.review import new_workspace, review
@@ -22,12 +22,14 @@ from nncontrol.controllers.predictive.descent import improve
 from nncontrol.controllers.predictive.planner import count_watched, new_planner
 from nncontrol.controllers.predictive.rollout import predict
 from nncontrol.controllers.predictive.trend import new_trend
-from nncontrol.core.ahead import compile_ahead
 from nncontrol.core.arrays import Array, as_floats, pack, per_channel, positive
+from nncontrol.core.disk_cache import compile_ahead
 from nncontrol.core.errors import NNControlError
 from nncontrol.core.interface import Channels, Interface
+from nncontrol.core.layout import signed
 from nncontrol.core.protocols import Law, LawKernels
 from nncontrol.core.views import view
+from nncontrol.models.equations import Equations
 
 RESUMED_DITHER = 0.1
 GUARD_MARGIN = 0.05  # half ranges
@@ -42,6 +44,15 @@ def _scaled(interface: Interface) -> Interface:
     targets = dict(zip(interface.inputs.names, interface.inputs.scale(interface.target_input).clip(-1, 1), strict=True))
     stated = {name: targets[name] for name in interface.input_targets}
     return Interface(interface.dt, **unit, rest=rest, weights=interface.weights, input_targets=stated)
+
+
+LARGE_KERNELS = [
+    *signed(Settings, improve=improve),
+    *signed(LawKernels, sense=sense),
+    *signed(Settings, review=review, learn=learn),
+    *signed(Equations, advance=advance),
+    *signed(Settings, predict=predict),
+]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -119,7 +130,7 @@ class GRNNMPC(GRNNPlanning):
         return max(self.longest_delay + self.horizon, self.backup.preview if self.backup else 0)
 
     def start(self, interface: Interface) -> Law:
-        compile_ahead((Settings, "predict", predict), (Settings, "improve", improve), (LawKernels, "sense", sense))
+        compile_ahead(*LARGE_KERNELS)
         tightened, modelled = self._tightened(interface), as_modelled(interface)
         signs = per_channel(self.gain_sign, interface.outputs.names, "gain_sign")
         lowest, highest = map(interface.measurements.scale, tightened.safe_range)
