@@ -29,7 +29,7 @@ def search_projections(search: Search, found: Leads) -> None:
     if not usable:
         return
     least = min(branch.candidate.error for branch in usable)
-    usable = [branch for branch in usable if branch.candidate.error < max(1, least) + 1e-9]
+    usable = [branch for branch in usable if branch.candidate.error <= max(1, least)]
     plateau = next(i for i, branch in enumerate(usable) if branch.candidate.error <= _PLATEAU * least)
     smoothing = min(3 / usable[0].fits[0].rows, 0.01)
     limits = _saturation(search)
