@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import hadamard
 
-from nncontrol.core.arrays import Array, pack
+from nncontrol.core.arrays import Array
 from nncontrol.core.least_squares import NormalEquations, Problem
 from nncontrol.identification.grnn_recurrence import GRNNRecurrence
 from nncontrol.identification.search.hidden import longest
@@ -37,12 +37,14 @@ def rivals_of(model: Any, recordings: Sequence[Recording], horizon: int) -> list
     entries = count_rows(recordings) * recordings[0][1].shape[1]
     if isinstance(model, StateSpace):
         run = FittedRun.of(model, longest(recordings))
-        return list(_bootstrap(run, pack(run.starts, model.weights), entries, lambda weights: run.moved(weights).model))
+        return list(_bootstrap(run, run.weights, entries, lambda weights: run.moved(weights).model, run.penalty))
     error = FreeRunError(model, recordings, np.ones(recordings[0][1].shape[1]), 1 if model.is_linear else horizon)
     return list(_bootstrap(error, model.map.weights.ravel(), entries, model.with_weights))
 
 
-def _bootstrap(problem: Problem, weights: Array, entries: int, model_at: Callable[[Array], Any]) -> Iterator[Any]:
+def _bootstrap(
+    problem: Problem, weights: Array, entries: int, model_at: Callable[[Array], Any], penalty: Array | float = 0.0
+) -> Iterator[Any]:
     """The wild block bootstrap, with one Gauss–Newton step for each draw. It allows for errors that are correlated."""
     blocks, gram, row = _SIGNS.shape[1], np.zeros((len(weights),) * 2), 0
     moments = np.zeros((len(weights), blocks))
@@ -52,7 +54,7 @@ def _bootstrap(problem: Problem, weights: Array, entries: int, model_at: Callabl
         moments += jacobian.T @ (residual[:, None] * (block[:, None] == np.arange(blocks)))
     cost, gram, moments = problem.cost(weights), np.nan_to_num(gram), np.nan_to_num(moments)
     dampings = 10.0 ** np.arange(-9, 4, 2)
-    steps = np.array([NormalEquations(gram, _REACH * moments @ _SIGNS.T).solve(damping=each).T for each in dampings])
+    steps = np.array([NormalEquations(gram, _REACH * moments @ _SIGNS.T).solve(penalty, each).T for each in dampings])
     for draw in np.concatenate([steps, -steps], axis=1).transpose(1, 0, 2):
         # A step is damped until the cost is about as quadratic as was assumed.
         sound = (step for step in draw if problem.cost(weights + step) < 1.02 * cost + 3 * step @ gram @ step)

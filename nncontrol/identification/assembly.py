@@ -22,7 +22,6 @@ from nncontrol.networks.search.folds import correlation_time, liveliest
 from nncontrol.networks.splines import Recording
 
 _RECORD_ROWS = 3000
-_NEARLY = 2.5  # times the error: what a model may gain by following the feedback, or a load
 
 
 class DataUnits(NamedTuple):
@@ -33,22 +32,7 @@ class DataUnits(NamedTuple):
     scale: Array
 
 
-def chosen_model(
-    outcome: Outcome, candidates: list[Candidate], recordings: list[Recording], units: DataUnits
-) -> IdentifiedModel:
-    """The search's choice. If that is not fit to design on, a process model that is, and predicts nearly as well."""
-    chosen = outcome.search.choice(candidates)
-    model = _assembled(outcome, chosen, recordings, units)
-    simpler = [
-        each for each in candidates if each in outcome.processes and chosen.error < each.error < _NEARLY * chosen.error
-    ]
-    if model.simulates or not simpler:
-        return model
-    other = _assembled(outcome, outcome.search.choice(simpler), recordings, units)
-    return other if other.simulates else model
-
-
-def _assembled(outcome: Outcome, chosen: Candidate, recordings: list[Recording], units: DataUnits) -> IdentifiedModel:
+def assembled(outcome: Outcome, chosen: Candidate, recordings: list[Recording], units: DataUnits) -> IdentifiedModel:
     search, sample, pace = outcome.search, liveliest(recordings, 20_000), correlation_time(recordings)
     if chosen in outcome.processes:
         simulator = chosen.refit(recordings, None)

@@ -5,6 +5,7 @@ unstable simulator would run away, so it runs as the observer with the least gai
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -124,18 +125,27 @@ def _convolved(innovations: Array, response: Array) -> Array:
     return misses
 
 
+def growth_of(simulator: LaggedModel) -> float:
+    """The factor by which a linear simulator's most lasting motion changes in a sample."""
+    A = _linear_system(simulator)[0]
+    return float(np.abs(np.linalg.eigvals(A)).max()) if np.isfinite(A).all() else np.inf
+
+
+def _linear_system(simulator: LaggedModel) -> tuple[Array, Array]:
+    """A and C."""
+    n, p = len(simulator.physical_states), len(simulator.interface.outputs)
+    slopes = Replay(simulator).slopes(simulator.initial_state(), np.zeros(simulator.past.inputs))
+    return slopes[:n, :n], slopes[-p:, :n]
+
+
 def _observer(simulator: LaggedModel, rows: int) -> tuple[Array, Array, Array]:
     """The gain, A and C. They are empty unless a motion grows severalfold within these rows."""
-    n, p = len(simulator.physical_states), len(simulator.interface.outputs)
-    if simulator.is_linear or isinstance(simulator, ProcessModel):
-        slopes = Replay(simulator).slopes(simulator.initial_state(), np.zeros(simulator.past.inputs))
-        A, C = slopes[:n, :n], slopes[-p:, :n]
-        try:
-            if np.abs(np.linalg.eigvals(A)).max() > 1 + 2 / rows:
-                P = solve_discrete_are(A.T, C.T, 1e-9 * np.eye(n), np.eye(p))
-                return np.linalg.solve(C @ P @ C.T + np.eye(p), C @ P).T.copy(), A, C
-        except (ValueError, np.linalg.LinAlgError):
-            pass  # no observer holds it, which its errors will show
+    p = len(simulator.interface.outputs)
+    if (simulator.is_linear or isinstance(simulator, ProcessModel)) and growth_of(simulator) > 1 + 2 / rows:
+        A, C = _linear_system(simulator)
+        with suppress(ValueError, np.linalg.LinAlgError):  # no observer holds it, which its errors will show
+            P = solve_discrete_are(A.T, C.T, 1e-9 * np.eye(len(A)), np.eye(p))
+            return np.linalg.solve(C @ P @ C.T + np.eye(p), C @ P).T.copy(), A, C
     return np.empty((0, p)), np.empty((0, 0)), np.empty((p, 0))
 
 

@@ -14,7 +14,7 @@ from nncontrol.core.interface import Channels, Interface, numbered
 from nncontrol.core.periodic import unwrapped
 from nncontrol.identification import data
 from nncontrol.identification.angles import periods_of
-from nncontrol.identification.assembly import DataUnits, chosen_model
+from nncontrol.identification.assembly import DataUnits, assembled
 from nncontrol.identification.ceiling import rows_before_limit
 from nncontrol.identification.glitches import without_glitches
 from nncontrol.identification.logs import Log
@@ -126,7 +126,7 @@ def identify(
         candidates = [each for each in outcome.search.candidates if method in ("auto", each.method)]
         if not candidates:
             raise NNControlError(f"the data shows nothing for {method} to learn; use method='auto' or 'linear'")
-        model = chosen_model(outcome, candidates, recordings, DataUnits(interface, centre, scale))
+        model = assembled(outcome, outcome.search.choice(candidates), recordings, DataUnits(interface, centre, scale))
     notes = (
         *angle_notes(interface),
         *left_out_notes(glitches, ends, interface, log),

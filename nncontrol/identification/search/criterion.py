@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nncontrol.core.arrays import Array
-from nncontrol.identification.disturbances import Disturbances
+from nncontrol.identification.disturbances import growth_of
 from nncontrol.identification.search.held_out import held_out_misses, repeats_training
 from nncontrol.models.process import ProcessModel
 from nncontrol.networks.search.candidates import EXACT, Candidate, Search
@@ -34,15 +34,20 @@ class PredictionSearch(Search):
     def repeated(self) -> bool:
         return repeats_training(self.folds[0])
 
-    def runs_away(self, model: Any) -> bool:
-        """Whether a richer model is unstable, though the plant stayed in range with no feedback to hold it."""
-        if self.fair < np.inf or isinstance(model, ProcessModel):
-            return False
-        return bool(Disturbances.holding(model, max(len(y) for _, y, _ in self.folds[0].whole)).gain.size)
+    def price_of_lasting(self, model: Any) -> float:
+        """A factor on the score of a richer linear model whose own motion outlasts the log, if no feedback held it.
+
+        Such a motion more often follows a drift than the plant. It cannot be one that grows.
+        """
+        if self.fair < np.inf or isinstance(model, ProcessModel) or not model.is_linear:
+            return 1.0
+        growth = (growth_of(model) - 1) * max(len(y) for _, y, _ in self.folds[0].whole)
+        return float(np.select([growth > 2, growth > -2], [np.inf, 1.5], 1.0))
 
     @np.errstate(all="ignore")
     def judged(self, candidate: Candidate) -> Candidate:
-        if any(map(self.runs_away, candidate.models)):
+        lasting = max(map(self.price_of_lasting, candidate.models))
+        if lasting == np.inf:
             return candidate
         pairs = zip(candidate.models, self.folds, strict=True)
         squares = np.concatenate([held_out_misses(model, fold, self.horizons) for model, fold in pairs], axis=1) ** 2
@@ -52,7 +57,7 @@ class PredictionSearch(Search):
         blocks = _by_block(np.where(np.array(self.horizons)[:, None] > self.fair, np.fmin(whole, _TOO_SMALL**2), whole))
 
         # The score picks the best of a family. A net grows by small gains, so its whole error counts there.
-        score = np.exp(np.mean(_by_block(whole) if _is_net(candidate) else blocks))
+        score = lasting * np.exp(np.mean(_by_block(whole) if _is_net(candidate) else blocks))
         price = 0.005 if candidate.method == "linear" else 0.02  # ten times the weights must gain 1%, or 5%
         if self.repeated and candidate.method != "linear":  # that rewards memory, so the smallest good fit must win
             score, price = np.hypot(score, 0.01), 0.2
@@ -81,7 +86,8 @@ def beats(one: Candidate, other: Candidate) -> bool:
     """Whether it is better by 2% and by more than chance, in a paired test on the blocks (Diebold and Mariano's)."""
     gains = other.blocks - one.blocks
     standard_error = np.nan_to_num(np.std(gains) / np.sqrt(_BLOCKS - 1))
-    return bool(1.02 * one.error * np.exp(_CHANCE * standard_error) + 10 * EXACT < other.error)
+    margin = min(np.exp(_CHANCE * standard_error), 1.2)  # a large gain is uneven, as a curve's is, and yet no luck
+    return bool(1.02 * margin * one.error + 10 * EXACT < other.error)
 
 
 def _by_block(squares: Array) -> Array:

@@ -20,7 +20,7 @@ def finish(search: PredictionSearch, chosen: Candidate, recordings: Sequence[Rec
     start, held = chosen.models[0], search.folds[0].held
     model = chosen.refit(liveliest(recordings, MOST_ROWS), start)
     after, before = (np.mean(held_out_misses(each, search.folds[0], search.horizons) ** 2) for each in (model, start))
-    model = model if after < 1.2 * before + EXACT**2 and not search.runs_away(model) else start
+    model = model if after < 1.2 * before + EXACT**2 and search.price_of_lasting(model) < np.inf else start
     if isinstance(model, StateSpace) and model.curves.shape[1] > 4:  # a lone cubic has its room already
         continued = continue_cubics(model)
         if np.sqrt(np.mean((probe(continued, held[:3]) - probe(model, held[:3])) ** 2)) < 0.1:  # it must not run away

@@ -7,8 +7,7 @@ from itertools import product
 import numpy as np
 
 from nncontrol.core.arrays import Array
-from nncontrol.identification.search.criterion import beats
-from nncontrol.identification.search.hidden import Branch, enter, improve, least_error, longest
+from nncontrol.identification.search.hidden import Branch, enter, improve, least_error, on_fold
 from nncontrol.identification.search.linear import Leads
 from nncontrol.networks import state_space as ss
 from nncontrol.networks.search.candidates import EXACT, Search
@@ -17,7 +16,6 @@ _GRID = np.linspace(-1, 1, 41)
 _SHAPES = (_GRID**2, np.tanh(3 * _GRID))  # an even bend and an odd one
 _SIZES = (4, 8, 14, 26, 50)
 _PLATEAU = 1.03
-_PRECISE = 0.05  # only a model this close can tell feedthrough from chance
 
 
 def search_projections(search: Search, found: Leads) -> None:
@@ -25,13 +23,12 @@ def search_projections(search: Search, found: Leads) -> None:
 
     A nonlinearity can hide modes from a linear fit, so orders above the best linear one are tried as well.
     """
-    usable = [branch for branch in found.linear if all(np.isfinite(fit.error) for fit in branch.fits)]
+    usable = list(filter(_is_sound, found.linear))
     if not usable:
         return
     least = min(branch.candidate.error for branch in usable)
     usable = [branch for branch in usable if branch.candidate.error <= max(1, least)]
     plateau = next(i for i, branch in enumerate(usable) if branch.candidate.error <= _PLATEAU * least)
-    smoothing = min(3 / usable[0].fits[0].rows, 0.01)
     limits = _saturation(search)
     orders = dict.fromkeys([plateau, plateau + 1, 1, plateau + 3, max(plateau - 1, 0), plateau + 2])
     seeds: list[Branch] = []
@@ -43,57 +40,50 @@ def search_projections(search: Search, found: Leads) -> None:
             fits = [replace(fit, model=replace(fit.model, limits=limits)) for fit in branch.fits]
             saturating = enter(search, [improve(search, fit) for fit in fits])
             branch = saturating if saturating.candidate.error < _PLATEAU * branch.candidate.error else branch
-        seeds.append(enter(search, list(_with_unit(search, branch.fits, smoothing)), smoothing))
-    # A beam of two, since the best first unit need not lead to the best model.
-    for branch in sorted(seeds, key=lambda seed: seed.candidate.score)[:2]:
-        _grow(search, branch, found.least_lags)
+        seeds.append(enter(search, list(_with_unit(search, branch.fits))))
+    _grow(search, min(seeds, key=lambda seed: seed.candidate.score), found.least_lags)
 
 
 def _grow(search: Search, branch: Branch, least_lags: Sequence[int]) -> None:
     """Hill climbing: take every move that lowers the score, until a whole round brings none."""
 
-    def gains(starts: Iterable[ss.FittedRun], surely: bool = False, factor: float = 1.0) -> bool:
+    def gains(starts: Iterable[ss.FittedRun]) -> bool:
         nonlocal branch
-        if (
-            search.exhausted
-            or branch.candidate.error < 10 * EXACT
-            or not all(np.isfinite(f.error) for f in branch.fits)
-        ):
+        if search.exhausted or branch.candidate.error < 10 * EXACT or not _is_sound(branch):
             return False
-        smoothing = factor * branch.candidate.smoothing
-        moved = enter(search, [improve(search, start, smoothing) for start in starts], smoothing)
-        if moved.candidate.score < 0.99 * branch.candidate.score and (
-            not surely or beats(moved.candidate, branch.candidate)
-        ):
-            branch = moved
+        moved = enter(search, [improve(search, start) for start in starts])
+        branch = moved if moved.candidate.score < 0.99 * branch.candidate.score else branch
         return branch is moved
 
+    def gains_by_knots(sizes: Iterable[int]) -> bool:
+        start = branch
+        for size in sizes:
+            if not gains(ss.respan(fit, size) for fit in branch.fits):
+                break
+        return branch is not start
+
     def with_state(fit: ss.FittedRun) -> ss.FittedRun:
-        starts = (ss.add_state(fit, rate, search.rng) for rate in (0.7, 0.3, 0.05))
-        return least_error([improve(search, start, branch.candidate.smoothing, 8) for start in starts])
+        return least_error([improve(search, ss.add_state(fit, rate, search.rng), 8) for rate in (0.7, 0.3, 0.05)])
 
     before = None
     while branch is not before:
         before = branch
-        gains(_with_unit(search, branch.fits, branch.candidate.smoothing))
+        gains(_with_unit(search, branch.fits))
         at = _SIZES.index(branch.fits[0].model.curves.shape[1])
-        for factor in (0.1, 10):
-            if gains((ss.respan(fit, _SIZES[at]) for fit in branch.fits), factor=factor):
-                break
-        for size in (*_SIZES[at + 1 : at + 2], *_SIZES[:at][-1:]):
-            if gains(ss.respan(fit, size) for fit in branch.fits):
-                break
+        if not gains_by_knots(_SIZES[at + 1 :]):
+            gains_by_knots(reversed(_SIZES[:at]))
         gains(map(with_state, branch.fits))
         # A linear model's misfit can hide a quick response, so each input is read a sample sooner as well.
-        for i, lag in enumerate(branch.fits[0].model.lags):
-            if lag > max(least_lags[i], branch.candidate.error > _PRECISE):
-                folds = zip(branch.fits, search.folds, strict=True)
-                gains(
-                    (ss.FittedRun.of(ss.hasten(fit.model, i), longest(fold.train)) for fit, fold in folds), surely=True
-                )
+        for i in np.flatnonzero(np.greater(branch.fits[0].model.lags, least_lags)).tolist():
+            folds = zip(branch.fits, search.folds, strict=True)
+            gains(on_fold(ss.hasten(fit.model, i), fold) for fit, fold in folds)
 
 
-def _with_unit(search: Search, fits: list[ss.FittedRun], smoothing: float) -> Iterator[ss.FittedRun]:
+def _is_sound(branch: Branch) -> bool:
+    return all(np.isfinite(fit.error) for fit in branch.fits)
+
+
+def _with_unit(search: Search, fits: list[ss.FittedRun]) -> Iterator[ss.FittedRun]:
     """Successive halving among starts for one more unit: a few steps for all, more for the best, the rest for one.
 
     The later folds try only the starts that did best on the first.
@@ -103,10 +93,10 @@ def _with_unit(search: Search, fits: list[ss.FittedRun], smoothing: float) -> It
         starts = list(product(_projections(search, fit), _SHAPES))
         affordable = 2 / (5 * search.step_cost(fit.rows, fit.model.weights.size + 20))
         tried = tried or range(len(starts))[: max(int(affordable), 4)]
-        grown = {i: improve(search, ss.add_unit(fit, *starts[i]), smoothing, 5) for i in tried}
+        grown = {i: improve(search, ss.add_unit(fit, *starts[i]), 5) for i in tried}
         tried = sorted(grown, key=lambda i: grown[i].error)[:3]
-        best = least_error([improve(search, grown[i], smoothing, 12) for i in tried[: 3 if fit is fits[0] else 1]])
-        yield improve(search, ss.respan(best, best.model.curves.shape[1]), smoothing)
+        best = least_error([improve(search, grown[i], 12) for i in tried[: 3 if fit is fits[0] else 1]])
+        yield improve(search, ss.respan(best, best.model.curves.shape[1]))
 
 
 def _projections(search: Search, fit: ss.FittedRun) -> list[Array]:

@@ -155,8 +155,8 @@ class StateSpace(LaggedModel):
 
     def start_of(self, v: Array, y: Array) -> Array:
         """The likeliest x at the first of these rows, for inputs ``v`` that are already delayed."""
-        prompt = replace(self, lags=(1,) * len(self.lags))
-        return StartError(Replay(prompt), prompt.state_prior(v, 0), v[:WINDOW], y[:WINDOW]).likeliest()[self.outputs :]
+        prompt, known = replace(self, lags=(1,) * len(self.lags)), np.cumprod(~np.isnan(y[:WINDOW, 0])).sum()
+        return StartError(Replay(prompt), prompt.state_prior(v, 0), v[:known], y[:known]).likeliest()[self.outputs :]
 
     @property
     def _arrays(self) -> tuple[Array, Array, Array, Array, Array]:
