@@ -99,7 +99,7 @@ FAMILIES = {
             "more than chance": (S + "criterion:beats", "_CHANCE * standard_error", "0"),
             "warm start from the order below": (S + "linear:_ladder", "if np.isfinite(fit.error)", "if False"),
             "sooner lags": (S + "linear:search_linear", "in _SOONER", "in (0,)"),
-            "plain lags as a start": (S + "linear:_ladder", "    while starts:", "    del starts[1]\n    while starts:"),
+            "plain lags as a start": (S + "linear:_ladder", "while starts:", "del starts[1]\n    while starts:"),
             "price of a lasting motion": (JUDGED, "max(map(self.price_of_lasting, candidate.models))", "1"),
             "ARX candidates": (S + "linear:search_arx", "in ARX_ORDERS", "in (1,)"),
             "drift": ("identification.assembly:assembled", "if all(model.poles", "if False and all(model.poles"),
@@ -130,7 +130,7 @@ FAMILIES = {
         {
             "several orders": (SEEDING, "for i in orders if", "for i in [plateau] if"),
             "saturation": (SEEDING, "_saturation(search)", "None"),
-            "limit on chance": (S + "criterion:beats", ", 1.2)", ", np.inf)"),
+            "limit on chance": (S + "criterion:beats", "else 1.2", "else np.inf"),
             "move: knots": (GROW, "if not gains_by_knots", "if False and gains_by_knots"),
             "move: state": (GROW, "gains(map(with_state, branch.fits))", "pass"),
             "move: sooner input": (GROW, "least_lags)).tolist()", "np.inf)).tolist()"),

@@ -21,7 +21,7 @@ def share_of_arx(benchmark, train, test):
 
 
 def test_short_drifting_thermal_records_are_followed_as_well_as_by_arx(benchmark):
-    assert np.mean([share_of_arx(benchmark, *benchmark.draw("thermal", seed)) for seed in (8, 23)]) < 1
+    assert np.median([share_of_arx(benchmark, *benchmark.draw("thermal", seed)) for seed in range(5)]) < 1
 
 
 def test_a_log_without_feedback_gives_no_richer_model_that_runs_away(benchmark):

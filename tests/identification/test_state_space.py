@@ -74,3 +74,12 @@ def test_only_a_cubic_curve_is_continued_as_one():
     np.testing.assert_allclose(ss.continue_cubics(static(z**3)).run(wider, np.zeros(1)), wider**3, atol=1e-3)
     saturating = static(np.tanh(5 * z))
     assert ss.continue_cubics(saturating) is saturating
+
+
+def test_a_run_goes_through_rows_that_are_hidden_from_it():
+    u = np.random.default_rng(0).normal(size=(300, 1))
+    y = lfilter([0, 0.1], [1, -0.9], u, axis=0)
+    y[100:200] = np.nan
+    start = ss.StateSpace.linear(np.array([[-0.5, 0.2, 0.0], [1.0, 0.0, 0.0]]), (1,))
+    fit = ss.refine(ss.FittedRun.of(start, [(u, y)]))
+    assert fit.error < 1e-12 and 1 + fit.model.matrix[0, 0] == pytest.approx(0.9)

@@ -86,7 +86,8 @@ def beats(one: Candidate, other: Candidate) -> bool:
     """Whether it is better by 2% and by more than chance, in a paired test on the blocks (Diebold and Mariano's)."""
     gains = other.blocks - one.blocks
     standard_error = np.nan_to_num(np.std(gains) / np.sqrt(_BLOCKS - 1))
-    margin = min(np.exp(_CHANCE * standard_error), 1.2)  # a large gain is uneven, as a curve's is, and yet no luck
+    # A curve gains only where it bends, so a large gain may be uneven. Only a process model is worth insisting on.
+    margin = min(np.exp(_CHANCE * standard_error), np.inf if isinstance(other.models[0], ProcessModel) else 1.2)
     return bool(1.02 * margin * one.error + 10 * EXACT < other.error)
 
 

@@ -51,7 +51,7 @@ def enter(search: Search, fits: list[ss.FittedRun]) -> Branch:
     units, saturates = len(first.curves), bool(np.isfinite(first.limits).any())
 
     def refit(recordings: Sequence[Recording], _: ss.StateSpace) -> ss.StateSpace:
-        """From each fold's model. They fit about alike, so keep the one that most agrees with the rest on new inputs."""
+        """From each fold's model. They fit about alike, so keep the one nearest the rest on new inputs."""
         refitted = []
         for model in models:
             fit = improve(search, ss.FittedRun.of(model, longest(recordings)), 3)
