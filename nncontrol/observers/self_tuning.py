@@ -35,6 +35,7 @@ TIMING_LASTS = 10  # samples, so that it weighs as much as so many independent e
 MOTION_MEMORY = 0.5
 UNREST_MEMORY, PACES = (0.2, 0.9), 3
 SPREAD_AHEAD = 4  # samples, in which feedback can begin to answer an error
+SPREAD_MEMORY = 0.98
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Findings(Layout):
     uncorrected: Vector  # the state before the last measurement
     noise: Vector  # each sensor's standard deviation
     scatter: Vector  # its variance as seen, with no first guess and no floor
-    spread: Vector  # the standard deviation of its prediction, a few samples ahead
+    spread: Vector  # the recent peak of the standard deviation of its prediction, a few samples ahead
     parameters: Vector
     last_innovations: Vector
     motion: Vector  # of each estimated measurement, over the last two samples or so
@@ -167,7 +168,11 @@ def _keep_plausible(e: Estimator, s: Findings) -> None:
 
 @kernel(**LOOPS)
 def _find_spread(e: Estimator, s: Findings) -> None:
-    """From G P Gᵀ, where G = H Fᵏ."""
+    """From G P Gᵀ, where G = H Fᵏ.
+
+    It rises at once and falls slowly. It grows with the last move, so a margin that followed it both ways would make
+    the next move, and the input would chatter along a limit.
+    """
     effects, spare, P = e.effects, e.spare, s.belief.P
     for i in range(len(effects)):
         copy(e.filter.H[i], effects[i])
@@ -176,7 +181,8 @@ def _find_spread(e: Estimator, s: Findings) -> None:
         effects, spare = spare, effects
     multiply(effects, P, spare, len(P))
     for i in range(len(effects)):
-        s.spread[i] = max(long_dot(effects[i], spare[i]), 0.0) ** 0.5
+        now = max(long_dot(effects[i], spare[i]), 0.0) ** 0.5
+        s.spread[i] = max(now, now + SPREAD_MEMORY * (s.spread[i] - now))
 
 
 @kernel(allocates=False)

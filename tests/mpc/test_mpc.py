@@ -84,6 +84,13 @@ def test_it_swings_a_cart_about_within_the_poles_limit():
     assert run.output[[245, -1], 0] == pytest.approx([1.5, -1.5], abs=0.01)
 
 
+def test_its_input_does_not_chatter_while_it_rides_a_limit():
+    env = built_in("CartPole", reference=nc.Steps([0, 1, 5.5], [0, 1.5, -1]), steps=500)
+    moves = np.diff(nc.simulate(env, nc.make_controller("mpc", env)).input[:, 0])
+    reversals = (moves[1:] * moves[:-1] < 0) & (np.minimum(np.abs(moves[1:]), np.abs(moves[:-1])) > 2)
+    assert reversals.sum() < 8
+
+
 def test_it_backs_away_from_a_limit_by_the_noise_and_no_further():
     env = nc.make_env(ct.tf(1, [2, 3, 1]), (-4, 4), (-2, 2), 1.5, dt=0.1, limits={"y[0]": (None, 1)})
     mpc = nc.make_controller("mpc", env)
