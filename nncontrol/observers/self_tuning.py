@@ -35,7 +35,6 @@ TIMING_LASTS = 10  # samples, so that it weighs as much as so many independent e
 MOTION_MEMORY = 0.5
 UNREST_MEMORY, PACES = (0.2, 0.9), 3
 SPREAD_AHEAD = 4  # samples, in which feedback can begin to answer an error
-SPREAD_MEMORY = 0.98
 
 
 @dataclass(frozen=True)
@@ -170,8 +169,8 @@ def _keep_plausible(e: Estimator, s: Findings) -> None:
 def _find_spread(e: Estimator, s: Findings) -> None:
     """From G P Gᵀ, where G = H Fᵏ.
 
-    It rises at once and falls slowly. It grows with the last move, so a margin that followed it both ways would make
-    the next move, and the input would chatter along a limit.
+    It rises at once and fades at the loop's pace. It grows with the last move, so a margin that followed it both ways
+    would cause the next move, and the input would chatter along a limit.
     """
     effects, spare, P = e.effects, e.spare, s.belief.P
     for i in range(len(effects)):
@@ -182,7 +181,7 @@ def _find_spread(e: Estimator, s: Findings) -> None:
     multiply(effects, P, spare, len(P))
     for i in range(len(effects)):
         now = max(long_dot(effects[i], spare[i]), 0.0) ** 0.5
-        s.spread[i] = max(now, now + SPREAD_MEMORY * (s.spread[i] - now))
+        s.spread[i] = max(now, now + e.unrest_memory * (s.spread[i] - now))
 
 
 @kernel(allocates=False)
