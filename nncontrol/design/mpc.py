@@ -101,7 +101,12 @@ def _repairs(design: MPC, given: bool, longest_horizon: int) -> Iterator[MPC]:
         yield replace(design, horizon=longer)
     if design.horizon is None and not is_linear(design.model):
         yield replace(design, horizon=max(2 * design.tuning.horizon // 3, 2))
-    for share in (0.01, 1.0, 100.0) if design.move_penalty is None else ():
-        yield replace(design, move_penalty=share * design.tuning.gains**2)
+    yield from calmer(design)
     for share in BACK_OFFS if design.interface and design.interface.limits and not given else ():
         yield replace(design, back_off=share)
+
+
+def calmer(design: MPC) -> Iterator[MPC]:
+    """The same design under ever heavier move penalties, unless it was given one."""
+    for share in (0.01, 1.0, 100.0) if design.move_penalty is None else ():
+        yield replace(design, move_penalty=share * design.tuning.gains**2)

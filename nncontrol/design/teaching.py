@@ -1,6 +1,8 @@
 """Teaching a GRNN to do what another controller does."""
 
 import dataclasses
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from nncontrol.core.model import model_of
 from nncontrol.core.protocols import Controller
 from nncontrol.design.averaging import averaged, without_levels
 from nncontrol.design.distilling import distil, far_apart
-from nncontrol.design.mpc import design_mpc
+from nncontrol.design.mpc import calmer, design_mpc
 from nncontrol.design.sign_off import signed_off
 from nncontrol.design.tuning import tune_pid
 from nncontrol.networks.grnn import GRNN
@@ -88,8 +90,8 @@ def teach_grnn(
             PredictiveGRNN(None, "changes", ahead, None, env.interface, use),
             DISTILLED_SAMPLES if samples is None else samples,
         )
-        best, *others = distil(blank, teacher, lessons, exams[:3], whole(units, "samples", 2))
-        return signed_off(env, best, others[:3], REMEDY, given=given)
+        distilled = _distilled(blank, teacher, lessons, exams[:3], whole(units, "samples", 2))
+        return signed_off(env, next(distilled), distilled, REMEDY, given=given)
     if runs is None:
         runs = [run_episode(episode, teacher) for episode in _lessons(school, teacher.preview, rng)]
     conditioning = teacher if isinstance(teacher, PID) and not teacher.is_composed else None
@@ -109,6 +111,16 @@ def teach_grnn(
     if not on_model:
         return students[0]
     return signed_off(env, students[0], students[1:], REMEDY, given=given)
+
+
+def _distilled(
+    blank: PredictiveGRNN, teacher: Controller, lessons: list[Episode], exams: list[Episode], units: int
+) -> Iterator[PredictiveGRNN]:
+    """The best few students, and then those of calmer teachers: a small error in copying a high gain can oscillate."""
+    yield from distil(blank, teacher, lessons, exams, units)[:4]
+    for gentler in calmer(teacher) if isinstance(teacher, MPC) else ():
+        with suppress(NotApplicableError):  # too calm to hold the plant
+            yield from distil(blank, gentler, lessons, exams, units)[:4]
 
 
 def _usual_teacher(env: ControlEnv) -> PID:

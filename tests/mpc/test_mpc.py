@@ -176,6 +176,13 @@ def test_a_small_grnn_learns_to_swing_the_pendulum_as_mpc_does(tmp_path):
     assert again.input == pytest.approx(taught.input)
 
 
+def test_a_calmer_mpc_teaches_where_copies_of_the_usual_one_oscillate():
+    env = built_in("Heater")
+    held = env.with_task(env.task.following(np.full((1500, 1), 45.0), 1500))
+    run = nc.simulate(held, nc.teach_grnn(env, "mpc"), scenario=nc.Scenario(delay=1))
+    assert np.ptp(run.input[-300:]) < 1 and np.abs(run.error[-300:]).max() < 0.3
+
+
 def test_a_dead_time_that_the_model_lacks_leaves_no_oscillation():
     env = nc.make_env(1 / (s + 1) ** 2, (-4, 4), (-2, 2), nc.Steps([0, 30], [1, -0.5]), dt=0.1, steps=600)
     run = nc.simulate(env, nc.make_controller("mpc", env), scenario=nc.Scenario(delay=2))
