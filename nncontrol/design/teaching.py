@@ -1,8 +1,7 @@
 """Teaching a GRNN to do what another controller does."""
 
 import dataclasses
-from collections.abc import Iterator
-from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -90,8 +89,15 @@ def teach_grnn(
             PredictiveGRNN(None, "changes", ahead, None, env.interface, use),
             DISTILLED_SAMPLES if samples is None else samples,
         )
-        distilled = _distilled(blank, teacher, lessons, exams[:3], whole(units, "samples", 2))
-        return signed_off(env, next(distilled), distilled, REMEDY, given=given)
+        refusals = []
+        # A small error in copying a high gain can oscillate. A calmer teacher is slower, so it only replaces a refusal.
+        for tutor in chain([teacher], calmer(teacher) if isinstance(teacher, MPC) else ()):
+            try:
+                best, *others = distil(blank, tutor, lessons, exams[:3], whole(units, "samples", 2))
+                return signed_off(env, best, others[:3], REMEDY, given=given)
+            except NotApplicableError as refusal:
+                refusals.append(refusal)
+        raise refusals[0]
     if runs is None:
         runs = [run_episode(episode, teacher) for episode in _lessons(school, teacher.preview, rng)]
     conditioning = teacher if isinstance(teacher, PID) and not teacher.is_composed else None
@@ -111,16 +117,6 @@ def teach_grnn(
     if not on_model:
         return students[0]
     return signed_off(env, students[0], students[1:], REMEDY, given=given)
-
-
-def _distilled(
-    blank: PredictiveGRNN, teacher: Controller, lessons: list[Episode], exams: list[Episode], units: int
-) -> Iterator[PredictiveGRNN]:
-    """The best few students, and then those of calmer teachers: a small error in copying a high gain can oscillate."""
-    yield from distil(blank, teacher, lessons, exams, units)[:4]
-    for gentler in calmer(teacher) if isinstance(teacher, MPC) else ():
-        with suppress(NotApplicableError):  # too calm to hold the plant
-            yield from distil(blank, gentler, lessons, exams, units)[:4]
 
 
 def _usual_teacher(env: ControlEnv) -> PID:

@@ -179,7 +179,7 @@ def test_a_small_grnn_learns_to_swing_the_pendulum_as_mpc_does(tmp_path):
 def test_a_calmer_mpc_teaches_where_copies_of_the_usual_one_oscillate():
     env = built_in("Heater")
     held = env.with_task(env.task.following(np.full((1500, 1), 45.0), 1500))
-    run = nc.simulate(held, nc.teach_grnn(env, "mpc"), scenario=nc.Scenario(delay=1))
+    run = nc.simulate(held, nc.teach_grnn(env, "mpc"))
     assert np.ptp(run.input[-300:]) < 1 and np.abs(run.error[-300:]).max() < 0.3
 
 
