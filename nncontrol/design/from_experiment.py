@@ -211,11 +211,14 @@ class _Trials:
         with suppress(NotApplicableError):
             model = self.identify("linear")
             # The guard stands behind a model that is still only a guess.
-            stand_in = stand_in_for(self.env, model if model.simulates else replace(model, rivals=()))
-            for kind in ("PI", "PID"):
-                with suppress(NotApplicableError):
-                    pid = nncontrol.tune_pid(stand_in, kind, peak_sensitivity=1.3, parts=False)
-                    return replace(pid, interface=self.env.interface)
+            guess = stand_in_for(self.env, replace(model, rivals=()))
+            # Short pulses say little about far set points, and more of the same pulses would say no more.
+            at_start = guess.with_task(guess.task.following(self._set_points(guess.task.steps, 0), guess.task.steps))
+            for stand_in in stand_in_for(self.env, model) if model.simulates else guess, at_start:
+                for kind in ("PI", "PID"):
+                    with suppress(NotApplicableError):
+                        pid = nncontrol.tune_pid(stand_in, kind, peak_sensitivity=1.3, parts=False)
+                        return replace(pid, interface=self.env.interface)
         return None
 
     def identify(self, method: str) -> Any:
