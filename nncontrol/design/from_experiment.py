@@ -212,9 +212,10 @@ class _Trials:
             model = self.identify("linear")
             # The guard stands behind a model that is still only a guess.
             guess = stand_in_for(self.env, replace(model, rivals=()))
+            on_task = stand_in_for(self.env, model) if model.simulates else guess
             # Short pulses say little about far set points, and more of the same pulses would say no more.
             at_start = guess.with_task(guess.task.following(self._set_points(guess.task.steps, 0), guess.task.steps))
-            for stand_in in stand_in_for(self.env, model) if model.simulates else guess, at_start:
+            for stand_in in (on_task, at_start):
                 for kind in ("PI", "PID"):
                     with suppress(NotApplicableError):
                         pid = nncontrol.tune_pid(stand_in, kind, peak_sensitivity=1.3, parts=False)

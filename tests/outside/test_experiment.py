@@ -4,7 +4,6 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-import tclab
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -43,18 +42,7 @@ def test_on_tclab_the_pid_from_the_experiment_beats_the_usual_pi():
 
 
 def test_two_heaters_get_a_closed_loop_although_short_pulses_leave_their_coupling_open():
-    class Heaters:
-        def reset(self, seed):
-            self.lab, self.time = tclab.TCLabModel(synced=False), 0
-            return self.lab.T1, self.lab.T2
-
-        def step(self, u):
-            self.lab.Q1(u[0]), self.lab.Q2(u[1])
-            self.time += 1
-            self.lab.update(self.time)
-            return self.lab.T1, self.lab.T2
-
-    lab = nc.Simulator.of(Heaters, inputs=["Q1", "Q2"], outputs=["T1", "T2"])
+    lab = nc.Simulator.of(runpy.run_path(str(EXAMPLE))["Heaters"], inputs=["Q1", "Q2"], outputs=["T1", "T2"])
     env = nc.make_env(lab, (0, 100), (20, 80), nc.Steps([0, 600], [[45, 35], [55, 40]]), dt=1, steps=1200)
     assert nc.experiment(env).runs[-1].output[:, 0].max() > 40
     tuned, usual = (nc.simulate(env, pid).metrics() for pid in (nc.tune_pid(env), nc.PID(8, 8 / 160)))
